@@ -1,0 +1,1 @@
+"""Convolutional sparse coding on the CPU, as scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""The scikit-learn interface: the only layer that validates, warns and prints."""

@@ -1,0 +1,1 @@
+"""The compiled code. Kernels are serial and release the GIL; callers bring the threads."""

@@ -1,0 +1,23 @@
+"""The one way in which kernels are compiled."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# numba's cache notices a change in a kernel's own file only. Kernels in any file call these,
+# so their checksum goes into the name under which each kernel is cached.
+_SHARED = ("jit.py", "simd.py", "tiles.py", "convolution.py")
+_CHECKSUM = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile ``function`` on first use, free of the GIL and cached on disk."""
+    function.__qualname__ += f"_{_CHECKSUM:x}_{numba.config.BOUNDSCHECK or 0}"
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # no directory is writable: compile in every process
+        compiled.enable_caching()
+    return compiled

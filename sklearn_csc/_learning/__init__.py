@@ -1,0 +1,1 @@
+"""Learning atoms, activations and classifiers."""

@@ -1,0 +1,1 @@
+"""Array operations. Signals are ``(n, C, *spatial)`` and atoms ``(K, C, *atom)``."""

@@ -1,0 +1,219 @@
+"""How samples of any rank lie in flat buffers, so that no kernel knows about axes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.convolution import STRIP, Layout, Operand, fill_ghosts, fold_ghosts
+from .._kernels.simd import aligned_zeros, n_lanes
+
+Shape = tuple[int, ...]
+
+
+def per_axis(value: int | Sequence[int], rank: int) -> Shape:
+    """One int for each spatial axis."""
+    return tuple(int(entry) for entry in np.broadcast_to(value, rank))
+
+
+def spatial_axes(array: np.ndarray) -> Shape:
+    """The axes of signals, code maps or atoms that follow the first two."""
+    return tuple(range(2, array.ndim))
+
+
+def code_shape(shape: Shape, stride: int | Shape = 1) -> Shape:
+    """The shape of a code map: positions 0, stride, 2·stride, … of each axis."""
+    return tuple(-(-n // s) for n, s in zip(shape, per_axis(stride, len(shape)), strict=True))
+
+
+def box_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
+    """All sums of one offset from each axis, in C order."""
+    return reduce(np.add.outer, offsets, np.zeros((), np.intp)).ravel()
+
+
+class Grid:
+    """The padded buffer of samples of one shape, under atoms of one shape.
+
+    A buffer is ``(n, sample_size)``. Each channel is split into one plane per phase of the
+    stride, so neighbouring code positions always read neighbouring cells. Padding is zero, or
+    under the ``"circular"`` and ``"reflect"`` boundaries holds ghosts: copies of real cells.
+    ``roomy`` adds padding for atoms placed wholly or partly outside the signal.
+    """
+
+    def __init__(
+        self,
+        sample_shape: Shape,
+        atom_shape: Shape,
+        dtype: np.dtype,
+        boundary: str,
+        stride: Shape,
+        roomy: bool,
+    ) -> None:
+        self.n_channels, self.shape = sample_shape[0], sample_shape[1:]
+        self.atom_shape, self.dtype, self.boundary = atom_shape, dtype, boundary
+        self.stride, self.lanes = stride, n_lanes(dtype)
+        self.code_shape = code_shape(self.shape, stride)
+        size, step = np.array(atom_shape), np.array(stride)
+        self._room = (size // 2 // step + 1) * roomy
+        self._before = size // 2 + self._room * step
+        covered = np.maximum(self.code_shape + (size - 1) // step, -(-(self.shape + size // 2) // step))
+        self.plane_shape = tuple(int(n) for n in covered + 2 * self._room)
+        # Slack lets a vector overrun; an odd count of vectors spreads planes over the cache.
+        self.plane_size = (math.prod(self.plane_shape) // self.lanes + 2 | 1) * self.lanes
+        self._channel_size = self.plane_size * math.prod(stride)
+        self.sample_size = self.n_channels * self._channel_size
+        self._pitch = [math.prod(self.plane_shape[axis + 1 :]) for axis in range(len(size))]
+
+    def _cells(self, padded_indices: Sequence[np.ndarray]) -> np.ndarray:
+        """Offsets of a box of padded coordinates, in every channel."""
+        offsets = [np.arange(self.n_channels) * self._channel_size]
+        for axis, indices in enumerate(padded_indices):
+            coarse, phase = np.divmod(indices, self.stride[axis])
+            phase_size = self.plane_size * math.prod(self.stride[axis + 1 :])
+            offsets.append(coarse * self._pitch[axis] + phase * phase_size)
+        return box_offsets(offsets)
+
+    def patch_starts(self, positions: Sequence[np.ndarray]) -> np.ndarray:
+        """Where the patches of code positions start; the indices of the axes broadcast."""
+        terms = zip(positions, self._room, self._pitch, strict=True)
+        return np.asarray(sum((index + room) * pitch for index, room, pitch in terms))
+
+    def positions(self, starts: np.ndarray) -> np.ndarray:
+        """The inverse of `patch_starts`, as ``(n, rank)``."""
+        return np.stack(np.unravel_index(starts, self.plane_shape), axis=-1) - self._room
+
+    @cached_property
+    def layout(self) -> Layout:
+        *leading, width = self.code_shape
+        columns = np.arange(0, width, self.lanes)
+        n_rows = math.prod(leading)
+        return Layout(
+            taps=self._cells([np.arange(size) for size in self.atom_shape]),
+            starts=self.patch_starts(np.ix_(*map(np.arange, leading), columns)).ravel(),
+            counts=np.tile(np.minimum(width - columns, self.lanes), n_rows),
+            places=box_offsets([np.arange(n_rows) * width, columns]),
+            sample_size=self.sample_size,
+            map_size=n_rows * width,
+        )
+
+    @cached_property
+    def reach(self) -> int:
+        """Patches that start this far apart share no vector."""
+        return int((self.layout.taps % self.plane_size).max()) + self.lanes
+
+    @cached_property
+    def _ghosts(self) -> tuple[np.ndarray, np.ndarray]:
+        mode: Any = "wrap" if self.boundary == "circular" else "symmetric"
+        inside, padded, source = [], [], []
+        for axis, (n, size) in enumerate(zip(self.shape, self.atom_shape, strict=True)):
+            before, last = self._before[axis], (self.code_shape[axis] - 1) * self.stride[axis]
+            after = max(last + (size - 1) // 2 - (n - 1), 0)
+            inside.append(np.arange(before, before + n))
+            padded.append(np.arange(before - size // 2, before + n + after))
+            source.append(np.pad(inside[-1], (size // 2, after), mode))
+        ghosts: list[np.ndarray] = []
+        sources: list[np.ndarray] = []
+        for axis in range(len(inside)):
+            outside = padded[axis] != source[axis]
+            for cells, index in ((ghosts, padded), (sources, source)):
+                cells.append(self._cells([*inside[:axis], index[axis][outside], *index[axis + 1 :]]))
+        return np.concatenate(ghosts), np.concatenate(sources)
+
+    def _phases(self, buffer: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[slice, ...]]]:
+        """Each phase's view of the buffer, with the index of the signal entries that it holds."""
+        planes = buffer.reshape(len(buffer), self.n_channels, -1, self.plane_size)
+        planes = planes[..., : math.prod(self.plane_shape)]
+        planes = planes.reshape(*planes.shape[:3], *self.plane_shape)
+        for number, phase in enumerate(itertools.product(*map(range, self.stride))):
+            here, there = [], []
+            for n, step, before, p in zip(self.shape, self.stride, self._before, phase, strict=True):
+                first = (p - before) % step
+                start = (first + before) // step
+                here.append(slice(start, start + len(range(first, n, step))))
+                there.append(slice(first, None, step))
+            yield planes[:, :, number, *here], (slice(None), slice(None), *there)
+
+    def zeros(self, n_samples: int) -> np.ndarray:
+        return aligned_zeros((n_samples, self.sample_size), self.dtype)
+
+    def embed(self, signals: np.ndarray, ghosts: bool = True) -> np.ndarray:
+        """A new buffer that holds ``(n, C, *shape)`` signals."""
+        buffer = self.zeros(len(signals))
+        for view, index in self._phases(buffer):
+            view[...] = signals[index]
+        if ghosts:
+            self.fill_ghosts(buffer)
+        return buffer
+
+    def extract(self, buffer: np.ndarray) -> np.ndarray:
+        """A copy of the signals in a buffer."""
+        signals = np.empty((len(buffer), self.n_channels, *self.shape), buffer.dtype)
+        for view, index in self._phases(buffer):
+            signals[index] = view
+        return signals
+
+    def fill_ghosts(self, buffer: np.ndarray) -> None:
+        if self.boundary != "zero":
+            fill_ghosts(buffer, *self._ghosts)
+
+    def fold_ghosts(self, buffer: np.ndarray) -> None:
+        if self.boundary != "zero":
+            fold_ghosts(buffer, *self._ghosts)
+
+    def new_strip(self, height: int) -> Operand:
+        """Scratch space for ``height`` values at each position of a strip."""
+        pitch = (STRIP + 1) * self.lanes
+        values = aligned_zeros((height * pitch,), self.dtype)
+        return values, np.arange(height) * pitch, np.arange(STRIP) * self.lanes
+
+    def split_vectors(self, band_positions: int, shifted: bool = False) -> np.ndarray:
+        """Edges that cut a sample's vectors into one band, or an even number of them.
+
+        Every second band can be written at once, under any boundary. The cut depends on the
+        shape alone, so the number of threads never changes a result.
+        """
+        starts = self.layout.starts
+        extent = int(starts[-1] - starts[0])
+        n_bands = max(1, extent // max(band_positions, 6 * self.reach) // 2 * 2)
+        cuts = starts[0] + (np.arange(1, n_bands) + shifted / 4) * extent / n_bands
+        return np.concatenate([[0], np.searchsorted(starts, cuts.astype(np.intp)), [len(starts)]])
+
+
+_cached_grid = lru_cache(maxsize=64)(Grid)
+
+
+def make_grid(
+    sample_shape: Shape,
+    atom_shape: Shape,
+    dtype: np.dtype,
+    boundary: str = "zero",
+    stride: int | Shape = 1,
+    roomy: bool = False,
+) -> Grid:
+    """The `Grid` for samples of shape ``(C, *spatial)``."""
+    steps = per_axis(stride, len(atom_shape))
+    return _cached_grid(tuple(sample_shape), tuple(atom_shape), dtype, boundary, steps, roomy)
+
+
+class Tile(NamedTuple):
+    """A slab of the first spatial axis, with the halo that makes its middle exact."""
+
+    outer: slice  # of the sample
+    inner: slice  # of the sample
+    kept: slice  # the same entries, counted within ``outer``
+
+
+def split_tiles(shape: Shape, max_positions: int, halo: int, multiple: int = 1) -> list[Tile]:
+    """Cut a sample into slabs of about ``max_positions`` that start at multiples of a stride."""
+    halo = -(-halo // multiple) * multiple
+    n_tiles = -(-shape[0] // max(max_positions // math.prod(shape[1:]), 4 * halo, 1))
+    thickness = -(-shape[0] // (n_tiles * multiple)) * multiple
+    tiles = []
+    for start in range(0, shape[0], thickness):
+        stop, first = min(start + thickness, shape[0]), max(start - halo, 0)
+        outer = slice(first, min(stop + halo, shape[0]))
+        tiles.append(Tile(outer, slice(start, stop), slice(start - first, stop - first)))
+    return tiles
