@@ -1,1 +1,17 @@
 """Convolutional sparse coding on the CPU, as scikit-learn estimators."""
+
+from ._estimators.coder import ConvSparseCoder
+from ._estimators.denoiser import GradientFlowDenoiser
+from ._estimators.noise_levels import estimate_noise
+from ._estimators.photos import denoise, psnr_scorer
+from ._estimators.storage import load, save
+
+__all__ = [
+    "ConvSparseCoder",
+    "GradientFlowDenoiser",
+    "denoise",
+    "estimate_noise",
+    "load",
+    "psnr_scorer",
+    "save",
+]

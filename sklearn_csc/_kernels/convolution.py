@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .jit import kernel
+from .jit import inner_kernel, kernel
 from .simd import keep_first, lanes_of, load, maximum, store, where_greater
 from .tiles import TILE_HEIGHT, TILE_WIDTH, outer_tile, product_tile
 
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     map_size: int
 
 
-@kernel
+@inner_kernel
 def multiply(out: Operand, matrix: np.ndarray, right: Operand, add: bool) -> None:
     """``out = matrix @ right``, or ``+=``. The columns number a multiple of `TILE_WIDTH`."""
     height = len(matrix)
@@ -49,7 +49,7 @@ def multiply(out: Operand, matrix: np.ndarray, right: Operand, add: bool) -> Non
             _flat(out, matrix, right, i, j, add)
 
 
-@kernel
+@inner_kernel
 def add_outer(matrix: np.ndarray, left: Operand, right: Operand) -> None:
     """``matrix += left @ right.T``."""
     height, width = matrix.shape
@@ -80,7 +80,7 @@ def locate_strip(layout: Layout, first: int, stop: int, sample_codes: int) -> Op
     return table[0], table[1], table[2]
 
 
-@kernel
+@inner_kernel
 def shrink(value: Any, beta: Any, kind: int) -> Any:
     """Threshold a vector."""
     if kind == SOFT:
@@ -92,7 +92,7 @@ def shrink(value: Any, beta: Any, kind: int) -> Any:
     return value
 
 
-@kernel
+@inner_kernel
 def _read_strip(
     strip: Operand, maps: np.ndarray, map_size: int, counts: np.ndarray, places: np.ndarray
 ) -> None:

@@ -14,10 +14,19 @@ _SHARED = ("jit.py", "simd.py", "tiles.py", "convolution.py")
 _CHECKSUM = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile ``function`` on first use, free of the GIL and cached on disk."""
     function.__qualname__ += f"_{_CHECKSUM:x}_{numba.config.BOUNDSCHECK or 0}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+    compiled = numba.njit(error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no directory is writable: compile in every process
         compiled.enable_caching()
     return compiled
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that only kernels call, and that allocates nothing.
+
+    It counts no references to its arrays, which would cost more than one coordinate update.
+    """
+    return kernel(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)

@@ -144,6 +144,7 @@ _overload_binary((operator.sub, operator.isub), lambda b, x, y: b.fsub(x, y, fla
 _overload_binary((operator.truediv,), lambda builder, a, b: builder.fdiv(a, b))
 
 sqrt = _unary(lambda builder, a: _emit_call(builder, "sqrt", a))
+log = _unary(lambda builder, a: _emit_call(builder, "log", a))
 maximum = _binary(_emit_maximum)
 total = _unary(emit_reduce, reduces=True)
 largest = _unary(lambda builder, a: emit_reduce(builder, a, _emit_maximum), reduces=True)
@@ -185,16 +186,25 @@ def splat(typing: Any, array: Any, scalar: Any) -> Any:
     return vector(array, scalar), generate
 
 
+def _typed_load(signature: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = Memory(context, builder, signature.args[0], values[0])
+        return memory.load(values[1], context.get_value_type(signature.return_type))
+
+    return (signature, generate) if signature.args[0].layout == "C" else None
+
+
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at a flat index."""
-    vector = Vector(array.dtype)
+    return _typed_load(Vector(array.dtype)(array, types.intp))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        memory = Memory(context, builder, array, values[0])
-        return memory.load(values[1], context.get_value_type(vector))
 
-    return (vector(array, types.intp), generate) if array.layout == "C" else None
+@intrinsic
+def load_narrow(typing: Any, array: Any, index: Any, width: Any) -> Any:
+    """`load`, with as many lanes as the tuple ``width`` has entries."""
+    vector = Vector(array.dtype, len(width) * array.dtype.bitwidth // 8)
+    return _typed_load(vector(array, types.intp, width))
 
 
 @intrinsic

@@ -59,7 +59,15 @@ def analyse(
         buffer, flat = grid.embed(signals[block]), maps[block].reshape(-1)
         for vectors in _calls(grid, buffer, atoms):
             kernels.analyse(
-                buffer, grid.layout, filters, betas, kind, flat, math.prod(shape[1:]), vectors, strip
+                buffer,
+                grid.layout,
+                filters,
+                betas,
+                kind,
+                flat,
+                math.prod(shape[1:]),
+                vectors,
+                strip,
             )
     return maps
 
@@ -103,3 +111,9 @@ def filter_gradient(
                 buffer, grid.layout, gradient, flat, maps[0].size, vectors, strip
             )
     return gradient.reshape(len(gradient), grid.n_channels, *atom_shape)
+
+
+def overlaps(atoms: np.ndarray) -> np.ndarray:
+    """``[k, l, lag + size − 1]``: the product of atom k with atom l placed ``lag`` further on."""
+    pads = [(0, 0)] * 2 + [((size - 1) - size // 2, size // 2) for size in atoms.shape[2:]]
+    return analyse(np.pad(atoms, pads), atoms)

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from .._kernels.convolution import STRIP, Layout, Operand, fill_ghosts, fold_ghosts
 from .._kernels.simd import aligned_zeros, n_lanes
@@ -34,6 +35,25 @@ def box_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
     return reduce(np.add.outer, offsets, np.zeros((), np.intp)).ravel()
 
 
+def _shell(
+    shape: Shape,
+    widths: tuple[np.ndarray, np.ndarray],
+    mode: Any,
+    locate: Callable[..., np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Locate the entries that padding a box adds, and the entries inside that they repeat."""
+    inside = [np.arange(n) for n in shape]
+    padded = [np.arange(-a, n + b) for n, a, b in zip(shape, *widths, strict=True)]
+    source = [np.pad(i, (a, b), mode) for i, a, b in zip(inside, *widths, strict=True)]
+
+    def faces(index: list[np.ndarray]) -> Iterator[np.ndarray]:
+        for axis in range(len(shape)):
+            outside = index[axis][padded[axis] != source[axis]]
+            yield locate([*inside[:axis], outside, *index[axis + 1 :]])
+
+    return np.concatenate(list(faces(padded))), np.concatenate(list(faces(source)))
+
+
 class Grid:
     """The padded buffer of samples of one shape, under atoms of one shape.
 
@@ -59,7 +79,9 @@ class Grid:
         size, step = np.array(atom_shape), np.array(stride)
         self._room = (size // 2 // step + 1) * roomy
         self._before = size // 2 + self._room * step
-        covered = np.maximum(self.code_shape + (size - 1) // step, -(-(self.shape + size // 2) // step))
+        covered = np.maximum(
+            self.code_shape + (size - 1) // step, -(-(self.shape + size // 2) // step)
+        )
         self.plane_shape = tuple(int(n) for n in covered + 2 * self._room)
         # Slack lets a vector overrun; an odd count of vectors spreads planes over the cache.
         self.plane_size = (math.prod(self.plane_shape) // self.lanes + 2 | 1) * self.lanes
@@ -106,21 +128,69 @@ class Grid:
 
     @cached_property
     def _ghosts(self) -> tuple[np.ndarray, np.ndarray]:
-        mode: Any = "wrap" if self.boundary == "circular" else "symmetric"
-        inside, padded, source = [], [], []
-        for axis, (n, size) in enumerate(zip(self.shape, self.atom_shape, strict=True)):
-            before, last = self._before[axis], (self.code_shape[axis] - 1) * self.stride[axis]
-            after = max(last + (size - 1) // 2 - (n - 1), 0)
-            inside.append(np.arange(before, before + n))
-            padded.append(np.arange(before - size // 2, before + n + after))
-            source.append(np.pad(inside[-1], (size // 2, after), mode))
-        ghosts: list[np.ndarray] = []
-        sources: list[np.ndarray] = []
-        for axis in range(len(inside)):
-            outside = padded[axis] != source[axis]
-            for cells, index in ((ghosts, padded), (sources, source)):
-                cells.append(self._cells([*inside[:axis], index[axis][outside], *index[axis + 1 :]]))
-        return np.concatenate(ghosts), np.concatenate(sources)
+        size, shape = np.array(self.atom_shape), np.array(self.shape)
+        last = (np.array(self.code_shape) - 1) * self.stride + (size - 1) // 2
+        mode = "wrap" if self.boundary == "circular" else "symmetric"
+        return _shell(
+            self.shape,
+            (size // 2, np.maximum(last + 1 - shape, 0)),
+            mode,
+            lambda box: self._cells(
+                [i + first for i, first in zip(box, self._before, strict=True)]
+            ),
+        )
+
+    @cached_property
+    def twins(self) -> np.ndarray:
+        """For each patch start, the next place where the same atom wraps round to, or -1."""
+        if not self._room.any():
+            return np.empty(0, np.int32)
+        outside, inside = _shell(
+            self.code_shape,
+            (self._room, self._room),
+            "wrap",
+            lambda box: self.patch_starts(np.ix_(*box)).ravel(),
+        )
+        order = np.argsort(inside, kind="stable")
+        outside, inside = outside[order], inside[order]
+        twins = np.full(self.plane_size, -1, np.int32)
+        follows = np.concatenate([[False], inside[1:] == inside[:-1]])
+        twins[np.where(follows, np.roll(outside, 1), inside)] = outside
+        return twins
+
+    @cached_property
+    def chunks(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Vectors that cover one patch: their offsets, each tap's place in them, and their lanes."""
+        cells = np.sort(self.layout.taps).tolist()
+        row = -(-self.atom_shape[-1] // self.stride[-1])
+        lanes = self.lanes // 2 if 2 * row <= self.lanes else self.lanes
+        offsets = [cells[0]]
+        for cell in cells:
+            if cell >= offsets[-1] + lanes:
+                offsets.append(cell)
+        chunk = np.searchsorted(offsets, self.layout.taps, "right") - 1
+        return np.array(offsets), chunk * lanes + self.layout.taps - np.take(offsets, chunk), lanes
+
+    @cached_property
+    def lag_shape(self) -> Shape:
+        """The lags, in code positions, at which two atoms overlap."""
+        return tuple(2 * n - 1 for n in code_shape(self.atom_shape, self.stride))
+
+    @cached_property
+    def lag_rows(self) -> np.ndarray:
+        """The offset of the first lag in each row of `lag_shape`."""
+        lags = [np.arange(-(n // 2), n // 2 + 1) for n in self.lag_shape]
+        lags[-1] = lags[-1][:1]
+        return box_offsets([lag * pitch for lag, pitch in zip(lags, self._pitch, strict=True)])
+
+    def widen(self, marked: np.ndarray) -> np.ndarray:
+        """Mark also the vectors whose atoms overlap those of marked ones, in ``(n, V)`` flags."""
+        *leading, width = self.lag_shape
+        wraps = self.boundary == "circular"
+        sizes = (1, *leading, 2 * (-(-(width // 2) // self.lanes) + wraps) + 1)
+        boxes = marked.reshape(len(marked), *self.code_shape[:-1], -1)
+        wide = ndimage.maximum_filter(boxes, sizes, mode="wrap" if wraps else "constant")
+        return wide.reshape(marked.shape)
 
     def _phases(self, buffer: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[slice, ...]]]:
         """Each phase's view of the buffer, with the index of the signal entries that it holds."""
@@ -129,7 +199,9 @@ class Grid:
         planes = planes.reshape(*planes.shape[:3], *self.plane_shape)
         for number, phase in enumerate(itertools.product(*map(range, self.stride))):
             here, there = [], []
-            for n, step, before, p in zip(self.shape, self.stride, self._before, phase, strict=True):
+            for n, step, before, p in zip(
+                self.shape, self.stride, self._before, phase, strict=True
+            ):
                 first = (p - before) % step
                 start = (first + before) // step
                 here.append(slice(start, start + len(range(first, n, step))))
@@ -201,19 +273,31 @@ def make_grid(
 class Tile(NamedTuple):
     """A slab of the first spatial axis, with the halo that makes its middle exact."""
 
-    outer: slice  # of the sample
+    outer: slice  # of the sample; past its ends where it wraps
     inner: slice  # of the sample
     kept: slice  # the same entries, counted within ``outer``
 
+    def take(self, signals: np.ndarray) -> np.ndarray:
+        if self.outer.start >= 0 and self.outer.stop <= signals.shape[2]:
+            return signals[:, :, self.outer]
+        return signals[:, :, np.arange(self.outer.start, self.outer.stop) % signals.shape[2]]
 
-def split_tiles(shape: Shape, max_positions: int, halo: int, multiple: int = 1) -> list[Tile]:
+
+def split_tiles(
+    shape: Shape, max_positions: int, halo: int, multiple: int = 1, wraps: bool = False
+) -> list[Tile]:
     """Cut a sample into slabs of about ``max_positions`` that start at multiples of a stride."""
-    halo = -(-halo // multiple) * multiple
-    n_tiles = -(-shape[0] // max(max_positions // math.prod(shape[1:]), 4 * halo, 1))
-    thickness = -(-shape[0] // (n_tiles * multiple)) * multiple
-    tiles = []
-    for start in range(0, shape[0], thickness):
-        stop, first = min(start + thickness, shape[0]), max(start - halo, 0)
-        outer = slice(first, min(stop + halo, shape[0]))
-        tiles.append(Tile(outer, slice(start, stop), slice(start - first, stop - first)))
+    length, halo = shape[0], -(-halo // multiple) * multiple
+    n_tiles = -(-length // max(max_positions // math.prod(shape[1:]), 4 * halo, 1))
+    if n_tiles == 1 or (wraps and length % multiple):
+        return [Tile(*[slice(0, length)] * 3)]
+    thickness, tiles = -(-length // (n_tiles * multiple)) * multiple, []
+    for start in range(0, length, thickness):
+        stop = min(start + thickness, length)
+        first, last = start - halo, stop + halo
+        if not wraps:
+            first, last = max(first, 0), min(last, length)
+        tiles.append(
+            Tile(slice(first, last), slice(start, stop), slice(start - first, stop - first))
+        )
     return tiles

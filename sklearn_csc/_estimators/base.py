@@ -1,0 +1,106 @@
+"""What all the estimators share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._ops.geometry import Shape
+from .parameters import Rule, check_values
+from .signals import Signals, check_atoms_match, read_signals
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Method) -> Method:
+    """Check the parameters, and undo a fit that fails or is interrupted.
+
+    The fit must bind new attributes, never write into old arrays.
+    """
+
+    @functools.wraps(fit)
+    def guarded(self: "SignalEstimator", *args: Any, **kwargs: Any) -> Any:
+        check_values(self.get_params(deep=False), self._rules)
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    return cast(Method, guarded)
+
+
+class SignalEstimator(TransformerMixin, BaseEstimator):
+    """Reads samples of 1 to 3 spatial axes, and remembers what ``fit`` saw."""
+
+    _rules: ClassVar[dict[str, Rule]]
+    channel_axis: int | None
+    signal_shape: Shape | None
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _read_first(self, X: Any) -> Signals:
+        """Validate the data of a new fit, and forget the old fit."""
+        signals = self._read_unfitted(X)
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        if signals.is_flat:
+            validate_data(self, self._as_table(X, signals), skip_check_array=True)
+        self.n_channels_, self.n_spatial_axes_ = signals.n_channels, signals.rank
+        self.spatial_shape_ = signals.shape
+        return signals
+
+    def _read(self, X: Any) -> Signals:
+        """Validate data against the fit."""
+        check_is_fitted(self)
+        if hasattr(self, "n_features_in_") and hasattr(X, "columns"):
+            validate_data(self, X, reset=False, skip_check_array=True)  # names before values
+        signals = self._read_unfitted(X)
+        if hasattr(self, "n_features_in_") and signals.is_flat and not hasattr(X, "columns"):
+            validate_data(self, self._as_table(X, signals), reset=False, skip_check_array=True)
+        fitted_shape = (0, self.n_channels_, *[0] * self.n_spatial_axes_)
+        check_atoms_match(signals, fitted_shape, "the data given to fit")
+        return signals
+
+    def _read_unfitted(self, X: Any) -> Signals:
+        policy = getattr(self, "nan_policy", None)
+        return read_signals(X, self.channel_axis, self.signal_shape, policy)
+
+    @staticmethod
+    def _as_table(X: Any, signals: Signals) -> Any:
+        stack = signals.stacks[0]
+        return X if hasattr(X, "columns") else np.broadcast_to(0, (len(stack), stack[0].size))
+
+    def _new_rng(self) -> np.random.Generator:
+        if isinstance(self.random_state, np.random.RandomState):
+            return np.random.default_rng(self.random_state.randint(2**31))
+        return np.random.default_rng(self.random_state)
+
+    def _refuse_ignored(self, names: Iterable[str], reason: str) -> None:
+        """Raise if one of these parameters was set, although it would have no effect."""
+        defaults = inspect.signature(type(self)).parameters
+        for name in names:
+            value = getattr(self, name)
+            if np.ndim(value) or value != defaults[name].default:
+                raise ValueError(f"{name} has no effect {reason}. Leave it at its default.")
+
+    def _training_shape(self) -> Shape:
+        check_is_fitted(self)
+        if self.spatial_shape_ is None:
+            raise ValueError(
+                "The samples given to fit differ in size, so the output has no fixed width. "
+                "Fit on samples of one size."
+            )
+        return self.spatial_shape_

@@ -1,0 +1,145 @@
+"""What a fitted `ConvSparseCoder` does to one batch. Small enough to send to any worker."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._models.events import merge_events
+from .._models.greedy import Limits, solve_greedily
+from .._models.lasso import solve_lasso
+from .._models.working_set import Dictionary, synthesise_sparse
+from .._ops.baseline import block_peaks, find_artefacts, split_raw, usual_largest
+from .._ops.convolution import analyse, synthesise
+from .._ops.geometry import Tile, split_tiles
+from .._ops.sparse import Codes
+from .._ops.threads import Runner
+from .signals import as_floats
+from .solver_warnings import Report, worst_gap
+
+POOLINGS = {"mean": np.add, "max": np.maximum}
+_HIDDEN_SHARE = 0.1
+_TILE_CODES = 1 << 22
+
+
+class Coding(NamedTuple):
+    """Each public method returns its result and a `Report`."""
+
+    dictionary: Dictionary
+    algorithm: str
+    beta: float
+    tol: float
+    max_rounds: int
+    limits: Limits
+    baseline: str | None
+
+    def codes(self, batch: np.ndarray, run: Runner) -> tuple[Codes, Report]:
+        return self._solve(self._split(batch)[0], run)
+
+    def rows(self, batch: np.ndarray, run: Runner) -> tuple[sparse.csr_matrix, Report]:
+        codes, report = self.codes(batch, run)
+        return codes.to_rows(), report
+
+    def pool(self, batch: np.ndarray, run: Runner, how: str) -> tuple[np.ndarray, Report]:
+        codes, report = self.codes(batch, run)
+        pooled = np.zeros(codes.shape[:2], codes.values.dtype)
+        POOLINGS[how].at(pooled, (codes.samples, codes.atoms), np.abs(codes.values))
+        return pooled / (math.prod(codes.shape[2:]) if how == "mean" else 1), report
+
+    def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
+        detail, baseline = self._split(batch)
+        approximation, report = self._approximate(detail, run)
+        approximation += baseline
+        return approximation, report
+
+    def events(
+        self, batch: np.ndarray, run: Runner, usual_peak: float, least: float | None
+    ) -> tuple[Codes, Report]:
+        detail, atoms = self._split(batch)[0], self.dictionary.atoms
+        peaks = np.maximum(usual_peak, usual_largest(block_peaks(detail, atoms.shape[2:])))
+        spikes = find_artefacts(detail, peaks)
+        codes, report = self._solve(
+            detail if spikes is None else np.where(spikes, np.nan, detail), run
+        )
+        # Thresholded neighbours repeat one response; those of a solver share it.
+        events = merge_events(codes, atoms, self.dictionary.boundary, self.algorithm != "threshold")
+        shrinkage = 0 if self.algorithm == "omp" else self.beta
+        events = events._replace(values=events.values + shrinkage * np.sign(events.values))
+        return events.select(
+            np.abs(events.values) >= (2 * shrinkage if least is None else least)
+        ), report
+
+    def prediction_error(
+        self, batch: np.ndarray, run: Runner
+    ) -> tuple[tuple[float, float], Report]:
+        """The squared error on hidden values, and their energy."""
+        order = np.random.default_rng(0).permutation(batch[0].size).reshape(batch.shape[1:])
+        hidden = order < math.ceil(_HIDDEN_SHARE * order.size)
+        detail, baseline = self._split(np.where(hidden, np.nan, as_floats(batch)))
+        approximation, report = self._approximate(detail, run)
+        truth = (batch - baseline)[:, hidden].astype(float)
+        return (np.nansum((truth - approximation[:, hidden]) ** 2), np.nansum(truth**2)), report
+
+    def _split(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
+        atoms, boundary = self.dictionary[:2]
+        return split_raw(as_floats(batch), atoms.shape[2:], boundary, self.baseline)
+
+    def _solve(self, detail: np.ndarray, run: Runner) -> tuple[Codes, Report]:
+        gap = 0.0
+        if self.algorithm == "omp":
+            return solve_greedily(self.dictionary, detail, self.limits, run=run), Report(
+                0, False, False
+            )
+        if self.algorithm == "threshold":
+            codes = self._threshold(np.nan_to_num(detail), run)
+        else:
+            codes, objectives, gaps, _ = solve_lasso(
+                self.dictionary, detail, self.beta, self.tol, self.max_rounds, run
+            )
+            gap = worst_gap(objectives, gaps)
+        has_codes = len(codes.values) > 0
+        return codes, Report(gap, has_codes or bool(np.nan_to_num(detail).any()), has_codes)
+
+    def _threshold(self, detail: np.ndarray, run: Runner) -> Codes:
+        atoms, boundary, _, positive = self.dictionary
+        kind, halo = "nonnegative" if positive else "soft", atoms.shape[2]
+
+        def code_tile(tile: Tile) -> Codes:
+            maps = analyse(tile.take(detail), atoms, boundary, 1, kind, self.beta)
+            codes = Codes.from_maps(maps[:, :, tile.kept])
+            codes.positions[:, 0] += tile.inner.start
+            return codes
+
+        tiles = split_tiles(
+            detail.shape[2:], _TILE_CODES // len(atoms), halo, wraps=boundary == "circular"
+        )
+        parts = zip(*(codes[:4] for codes in run(code_tile, tiles)), strict=True)
+        return Codes._make(
+            [*map(np.concatenate, parts), (len(detail), len(atoms), *detail.shape[2:])]
+        )
+
+    def _approximate(self, detail: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
+        codes, report = self._solve(detail, run)
+        approximation = synthesise_sparse(self.dictionary, codes, detail.shape[2:])
+        if self.algorithm == "threshold":  # overlapping atoms count a feature many times over
+            approximation = fit_gain(approximation, detail)
+        return approximation, report
+
+
+def fit_gain(approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Scale each sample's approximation to be as near to its target as it can."""
+    rows = np.where(np.isnan(target), 0, approximation).reshape(len(target), -1).astype(float)
+    products = (rows * np.nan_to_num(target).reshape(rows.shape)).sum(axis=1)
+    gains = products / np.maximum(np.square(rows).sum(axis=1), np.finfo(float).tiny)
+    return (approximation.T * gains.astype(approximation.dtype)).T
+
+
+def decode_batch(dictionary: Dictionary, batch: Any, run: Runner) -> np.ndarray:
+    """``D z`` for dense maps, or for rows paired with the shape of one sample's maps."""
+    if isinstance(batch, tuple):
+        rows, shape = batch[0], (batch[0].shape[0], *batch[1])
+        if sparse.issparse(rows):
+            return synthesise_sparse(dictionary, Codes.from_rows(rows, shape), shape[2:])
+        batch = rows.reshape(shape)
+    return synthesise(as_floats(batch), dictionary.atoms, dictionary.boundary)

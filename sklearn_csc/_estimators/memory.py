@@ -1,0 +1,37 @@
+"""Refusing results that cannot fit, before any work is spent on them."""
+
+import math
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from .._ops.geometry import Shape
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@cache
+def _memory_limit() -> float:
+    """Systems that overcommit would grant more than this, and kill the process later."""
+    limits = [math.inf]
+    with suppress(AttributeError):  # Windows has no sysconf, and does not overcommit
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, ValueError):
+        limits.append(int(_CONTAINER_LIMIT.read_text()))
+    return min(limits)
+
+
+def allocate(
+    shape: Shape, dtype: np.dtype, way_out: str = "Pass fewer samples at a time."
+) -> np.ndarray:
+    """Zeros whose pages cost nothing until they are written, or a ValueError with the size."""
+    n_bytes = math.prod(shape) * dtype.itemsize
+    if n_bytes <= _memory_limit():
+        with suppress(MemoryError):
+            return np.zeros(shape, dtype)
+    raise ValueError(
+        f"The result needs {n_bytes / 2**30:,.1f} GiB, more memory than is available. {way_out}"
+    )

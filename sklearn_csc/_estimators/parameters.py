@@ -1,0 +1,84 @@
+"""Rules for parameter values. scikit-learn's own are private."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rule:
+    accepts: Callable[[Any], Any]
+    description: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.accepts(value) or other.accepts(value),
+            f"{self.description} or {other.description}",
+        )
+
+
+def _is_number(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value)  # type: ignore[arg-type]
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def one_of(*options: str | None) -> Rule:
+    return Rule(
+        lambda value: isinstance(value, str | None) and value in options,
+        " or ".join(map(repr, options)),
+    )
+
+
+def sequence_of(rule: Rule) -> Rule:
+    return Rule(
+        lambda value: is_sequence(value) and len(value) and all(map(rule.accepts, value)),
+        f"a sequence of which each entry is ({rule.description})",
+    )
+
+
+AUTO, NONE = one_of("auto"), one_of(None)
+COUNT = Rule(lambda value: _is_number(value, Integral) and value >= 1, "an int of at least 1")
+NONNEGATIVE = Rule(lambda value: _is_number(value, Real) and value >= 0, "a number of at least 0")
+POSITIVE = Rule(lambda value: _is_number(value, Real) and value > 0, "a number above 0")
+FRACTION = Rule(lambda value: _is_number(value, Real) and 0 <= value < 1, "a number in [0, 1)")
+FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
+ARRAY = Rule(is_sequence, "an array")
+PATH = Rule(lambda value: isinstance(value, str | os.PathLike), "a path")
+SIZE = COUNT | sequence_of(COUNT)
+
+SHARED_RULES = {
+    "channel_axis": Rule(
+        lambda value: value is None or (_is_number(value, Integral) and value in (0, -1)),
+        "None, 0 or -1 (counted within one sample)",
+    ),
+    "signal_shape": NONE | sequence_of(COUNT),
+    "boundary": one_of("zero", "circular"),
+    "baseline": one_of("auto", None),
+    "beta_scale": one_of("relative", "absolute"),
+    "noise_std": AUTO | NONNEGATIVE,
+    "max_iter": AUTO | COUNT,
+    "n_jobs": NONE | Rule(lambda value: _is_number(value, Integral) and value, "a non-zero int"),
+    "verbose": FLAG | NONNEGATIVE,
+    "random_state": NONE
+    | Rule(lambda value: _is_number(value, Integral) and value >= 0, "an int of at least 0")
+    | Rule(
+        lambda value: isinstance(value, np.random.RandomState | np.random.Generator),
+        "a NumPy random generator",
+    ),
+}
+
+
+def check_values(values: Mapping[str, Any], rules: Mapping[str, Rule] = SHARED_RULES) -> None:
+    """Raise for the first value that breaks its rule."""
+    for name, value in values.items():
+        rule = rules.get(name) or SHARED_RULES[name]
+        if not rule.accepts(value):
+            raise ValueError(f"{name} must be {rule.description}; got {value!r}.")

@@ -1,0 +1,33 @@
+"""Warnings about a finished solve."""
+
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+
+class Report(NamedTuple):
+    """How the coding of one batch went."""
+
+    gap: float  # the worst relative duality gap
+    has_signal: bool
+    has_codes: bool
+
+
+def worst_gap(objectives: np.ndarray, gaps: np.ndarray) -> float:
+    return float((gaps / np.where(objectives > 0, objectives, 1)).max())
+
+
+def warn_about(reports: Iterable[Report], tol: float, beta: object) -> None:
+    gaps, has_signal, has_codes = zip(*reports, strict=True)
+    if max(gaps) > tol:
+        warnings.warn(
+            f"The lasso stopped at a relative duality gap of {max(gaps):.2e}, above tol={tol:.2e}. "
+            "Raise tol, beta or max_iter; a gap below about 1e-6 also needs float64 data.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    if any(has_signal) and not any(has_codes):
+        warnings.warn(f"beta={beta} leaves every code zero. Lower beta.", stacklevel=4)

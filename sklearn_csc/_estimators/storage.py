@@ -1,0 +1,46 @@
+"""`save` and `load`."""
+
+import os
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from .archive import MAX_BYTES, read_archive, write_archive
+from .coder import ConvSparseCoder
+from .denoiser import GradientFlowDenoiser
+
+# All that a file can make `load` build.
+_CLASSES = {kind.__name__: kind for kind in (ConvSparseCoder, GradientFlowDenoiser)}
+
+
+def save(estimator: BaseEstimator, path: str | os.PathLike) -> None:
+    """Store an estimator of this package in a versioned ``.npz`` file with no pickle inside.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Fitted or not. For a Pipeline, use pickle or save its steps.
+    path : path
+        Written exactly as named. If the call fails, an existing file is left as it was.
+    """
+    if not isinstance(estimator, BaseEstimator):
+        raise ValueError(f"save takes an estimator, then a path; got {type(estimator).__name__}.")
+    write_archive(estimator, path, _CLASSES)
+
+
+def load(path: str | os.PathLike, max_bytes: int = MAX_BYTES) -> Any:
+    """Open a file written by `save`. It runs no code from the file.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+    max_bytes : int, default=2**30
+        Refuse a file that declares more data than this, before reading any of it.
+
+    Returns
+    -------
+    estimator : estimator
+        As it was saved.
+    """
+    return read_archive(path, _CLASSES, max_bytes)

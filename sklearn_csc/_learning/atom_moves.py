@@ -1,0 +1,97 @@
+"""Starting atoms, and the jumps that gradient steps cannot make: new atoms and recentred ones."""
+
+import numpy as np
+from scipy import ndimage
+
+from .._ops.convolution import analyse, overlaps, unit_norm
+from .._ops.geometry import Shape, spatial_axes
+from .._ops.patches import draw_corners, patch_view
+
+_POOL_SIZE = 256
+_TRIES = 6  # random patches for each one that is kept
+_DUPLICATE = 0.95
+_QUIET = 0.01  # of an atom's energy
+
+
+def candidate_patches(
+    batches: list[np.ndarray], shape: Shape, n_atoms: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Energetic patches of the data, each centred on its energy."""
+    count, size = max(_POOL_SIZE, 2 * n_atoms), np.array(shape)
+    sizes = np.array([batch.size for batch in batches])
+    found = []
+    for batch, share in zip(
+        batches, rng.multinomial(_TRIES * count, sizes / sizes.sum()), strict=True
+    ):
+        if not share:
+            continue
+        padded = np.pad(batch, [(0, 0)] * 2 + [(n, n) for n in shape])
+        view = patch_view(np.nan_to_num(padded, copy=False), shape)
+        samples, *centres = draw_corners(batch, (1,) * len(shape), share, rng)
+        corners = np.array(centres).T + size - size // 2
+        for _ in range(2):
+            profiles = _profiles(view[samples, *corners.T])
+            offsets = [
+                np.rint(p @ (np.arange(p.shape[1]) - (p.shape[1] - 1) / 2)) for p in profiles
+            ]
+            corners = np.clip(corners + np.array(offsets, int).T, 0, batch.shape[2:] + size)
+        found.append(view[samples, *corners.T])
+    patches = np.concatenate(found)
+    return patches[np.argsort(-_energies(patches), kind="stable")[: 2 * count : 2]]
+
+
+def _energies(patches: np.ndarray) -> np.ndarray:
+    return np.square(patches, dtype=float).reshape(len(patches), -1).sum(axis=1)
+
+
+def _profiles(patches: np.ndarray) -> list[np.ndarray]:
+    """For each axis, the share of each patch's energy at each index."""
+    shares, axes = np.square(unit_norm(patches)), (1, *spatial_axes(patches))
+    return [shares.sum(tuple(a for a in axes if a != axis)) for axis in axes[1:]]
+
+
+def pick_atoms(
+    pool: np.ndarray, existing: np.ndarray, count: int, positive: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw patches that no shift of an existing or earlier atom explains well."""
+    energies, explained = _energies(pool), np.zeros(len(pool))
+    picked, fresh = [], existing
+    for _ in range(count):
+        if len(fresh):
+            responses = analyse(pool, fresh).reshape(len(pool), -1)
+            best = responses.max(axis=1) if positive else np.abs(responses).max(axis=1)
+            explained = np.maximum(explained, best)
+        weights = np.maximum(energies - explained**2 - 1e-3 * energies, 0) ** 2
+        atom = unit_norm(rng.standard_normal(pool[:1].shape).astype(pool.dtype))
+        if weights.any():
+            atom = unit_norm(pool[[rng.choice(len(pool), p=weights / weights.sum())]]) + atom / 20
+        picked.append(fresh := unit_norm(atom))
+    return np.concatenate(picked)
+
+
+def duplicates(atoms: np.ndarray, usage: np.ndarray, positive: bool) -> np.ndarray:
+    """Flag each atom that is a shifted copy of a more used one."""
+    products = overlaps(atoms).reshape(len(atoms), len(atoms), -1)
+    likeness = (products if positive else np.abs(products)).max(axis=2)
+    ranks = np.argsort(np.argsort(usage))
+    return ((likeness > _DUPLICATE) & (ranks[:, None] < ranks)).any(axis=1)
+
+
+def centring_shifts(atoms: np.ndarray) -> np.ndarray:
+    """The ``(K, rank)`` shifts that even out the quiet margins of a waveform at an edge."""
+    shifts = []
+    for profile in _profiles(atoms):
+        size = profile.shape[1]
+        limit = min(_QUIET, 0.1 / size**0.5)
+        before, after = (
+            (np.cumsum(p, axis=1) < limit).sum(axis=1) for p in (profile, profile[:, ::-1])
+        )
+        at_edge = np.minimum(before, after) <= size // 10
+        shifts.append(at_edge * np.sign(after - before) * ((np.abs(after - before) + 1) // 2))
+    return np.stack(shifts, axis=-1)
+
+
+def shift_atoms(atoms: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Move each waveform within its atom, and fill with zeros."""
+    pairs = zip(atoms, shifts, strict=True)
+    return np.array([ndimage.shift(atom, (0, *shift), order=0) for atom, shift in pairs])

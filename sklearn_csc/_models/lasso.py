@@ -1,0 +1,101 @@
+"""Minimising ``½‖x − D z‖² + β‖z‖₁`` over ``z``, down to a duality gap.
+
+A round scans the residual for atoms that break the optimality conditions, admits them, and runs
+coordinate descent on the non-zeros. Regions that are good enough sleep. The working set counts in
+units of β, so the penalty is 1 here.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.lasso import Plan
+from .._ops.sparse import Codes
+from .._ops.threads import Runner, run_serially
+from .working_set import Dictionary, WorkingSet
+
+MAX_ROUNDS = 2000
+# A dense problem starts at a larger penalty: coordinate descent sheds surplus atoms slowly.
+_FIRST_PENALTY, _PENALTY_DECAY = 0.9, 0.6
+_EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 10, 40
+_MOMENTUM = 0.9
+_PATIENCE = 25  # rounds without progress, once rounding is all that is left
+
+
+class Solution(NamedTuple):
+    """Codes, with each sample's objective and a bound on its distance from the optimum."""
+
+    codes: Codes
+    objectives: np.ndarray
+    gaps: np.ndarray
+    n_rounds: int
+
+
+def objectives_and_gaps(state: WorkingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Scan, and bound each sample's distance from its optimum."""
+    squares = state.squared_residuals()
+    state.scan(1.0)
+    peak, _, _, mass, alignment = map(state.by_sample, state.survey[:5])
+    mass, alignment = mass.sum(axis=1), alignment.sum(axis=1)
+    # The residual, shrunk until no atom correlates with it by more than β, is dual feasible.
+    shrink = 1 / np.maximum(peak.max(axis=1), 1)
+    gaps = mass - shrink * alignment + (1 - shrink) ** 2 * squares / 2
+    return squares / 2 + mass, np.maximum(gaps, 0)
+
+
+def improve(
+    state: WorkingSet,
+    limits: np.ndarray,
+    penalties: np.ndarray,
+    n_sweeps: np.ndarray | int,
+    momentum: np.ndarray | float = _MOMENTUM,
+) -> None:
+    """One round of descent around the violations that exceed each sample's limit."""
+    awake = state.grid.widen(state.by_sample(state.survey.violation) > limits[:, None])
+    state.admit(awake, penalties)
+    shape = penalties.shape
+    state.descend(awake, Plan(penalties, np.full(shape, n_sweeps), np.full(shape, momentum)))
+
+
+def converge(state: WorkingSet, tol: float, max_rounds: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Descend from zero until each sample's relative gap is at most ``tol``."""
+    objectives, gaps = objectives_and_gaps(state)
+    first_penalties = _FIRST_PENALTY * state.by_sample(state.survey.peak).mean(axis=1)
+    lowest, least_gaps, idle = objectives, gaps, np.zeros(len(gaps), int)
+    rose, n_rounds = np.zeros(len(gaps), bool), 0
+    while (
+        n_rounds < max_rounds and (is_open := (gaps > tol * objectives) & (idle < _PATIENCE)).any()
+    ):
+        mass = state.by_sample(state.survey.mass).sum(axis=1)
+        # With no violation above this, the gap is below tol.
+        harmless = np.minimum(tol * objectives / (3 * mass + 1e-30), math.sqrt(tol) / 2)
+        penalties = np.maximum(1, first_penalties * _PENALTY_DECAY**n_rounds)
+        n_sweeps = min(max(_SWEEPS, n_rounds // 2 * 2), _LATE_SWEEPS)
+        improve(
+            state,
+            np.where(is_open, harmless, np.inf),
+            penalties,
+            np.where(penalties > 1, _EARLY_SWEEPS, n_sweeps),
+            np.where(rose, 0, _MOMENTUM),
+        )
+        before, (objectives, gaps) = objectives, objectives_and_gaps(state)
+        rose = objectives > before
+        idle = np.where((objectives < lowest) | (gaps < least_gaps), 0, idle + 1)
+        lowest, least_gaps = np.minimum(lowest, objectives), np.minimum(least_gaps, gaps)
+        n_rounds += 1
+    return objectives, gaps, n_rounds
+
+
+def solve_lasso(
+    dictionary: Dictionary,
+    signals: np.ndarray,
+    beta: float,
+    tol: float,
+    max_rounds: int = MAX_ROUNDS,
+    run: Runner = run_serially,
+) -> Solution:
+    """Code each sample for ``beta > 0``. NaN leaves the data term."""
+    state = WorkingSet(dictionary, signals, beta, run=run)
+    objectives, gaps, n_rounds = converge(state, tol, max_rounds)
+    return Solution(state.codes(), objectives * state.unit**2, gaps * state.unit**2, n_rounds)

@@ -1,0 +1,207 @@
+"""The state that the sparse solvers share: a residual, a list of non-zeros, and the last scan."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from .._kernels import lasso as kernels
+from .._kernels.lasso import Canvas, Entries, Plan, Survey
+from .._kernels.simd import aligned_zeros
+from .._ops.convolution import as_matrix
+from .._ops.geometry import Grid, Shape, make_grid
+from .._ops.sparse import Codes
+from .._ops.threads import Runner, run_serially
+
+_SCAN_VECTORS = 1 << 11  # at most, in one call
+_BAND_POSITIONS = 1 << 14
+# Measured costs for one position, in units of one vectorised multiply-add.
+_TRANSFORM_COST, _PRODUCT_COST = 2500, 1200
+
+
+class Dictionary(NamedTuple):
+    """Atoms of any norm, and how they are laid on a signal."""
+
+    atoms: np.ndarray  # (K, C, *atom)
+    boundary: str = "zero"
+    stride: int | Shape = 1  # must divide a circular signal's size
+    positive: bool = False
+
+    def grid(self, sample_shape: Shape, dtype: np.dtype) -> Grid:
+        roomy = self.boundary == "circular"
+        return make_grid(
+            sample_shape, self.atoms.shape[2:], dtype, self.boundary, self.stride, roomy
+        )
+
+
+def to_entries(grid: Grid, codes: Codes) -> Entries:
+    starts = codes.samples.astype(np.intp) * grid.sample_size + grid.patch_starts(codes.positions.T)
+    order = np.argsort(starts, kind="stable")
+    return Entries(
+        starts[order], codes.atoms[order].astype(np.int32), codes.values[order].astype(grid.dtype)
+    )
+
+
+def to_codes(grid: Grid, entries: Entries, n_samples: int, n_atoms: int) -> Codes:
+    starts, atoms, values = (part[entries.values != 0] for part in entries)
+    samples, places = np.divmod(starts, grid.sample_size)
+    return Codes(
+        samples, atoms, grid.positions(places), values, (n_samples, n_atoms, *grid.code_shape)
+    )
+
+
+class WorkingSet:
+    """Sparse codes for a batch of signals, in which NaN marks missing values.
+
+    Signals are divided by ``unit``, so that no square leaves the range of float32. Only vectors
+    of positions near a change are scanned again.
+    """
+
+    def __init__(
+        self,
+        dictionary: Dictionary,
+        signals: np.ndarray,
+        unit: float = 1.0,
+        entries: Entries | None = None,
+        run: Runner = run_serially,
+    ) -> None:
+        self.dictionary, self.unit, self._run, dtype = dictionary, float(unit), run, signals.dtype
+        self.grid = grid = dictionary.grid(signals.shape[1:], dtype)
+        self.residual = grid.embed(signals, ghosts=False)
+        self.residual /= self.unit
+        if np.isnan(self.residual.max()):
+            observed = grid.embed(~np.isnan(signals), ghosts=False)
+            self.residual[np.isnan(self.residual)] = 0
+        else:
+            observed = grid.embed(np.broadcast_to(dtype.type(1), signals[:1].shape), ghosts=False)
+        self._filters = as_matrix(dictionary.atoms, dtype)
+        self._norms = np.square(self._filters).sum(axis=1)
+        offsets, places, lanes = grid.chunks
+        packed = aligned_zeros((len(self._filters) + 1, len(offsets) * lanes), dtype)
+        packed[:-1, places], packed[-1, places] = self._filters, 1
+        buffers = self.residual.reshape(-1), observed.reshape(-1)
+        self.canvas = Canvas(*buffers, grid.twins, packed, offsets, (0,) * lanes, grid.sample_size)
+        # An atom longer than a circular signal lands on itself, which can raise its norm.
+        laps = math.prod(-(-a // n) for a, n in zip(grid.atom_shape, grid.shape, strict=True))
+        self._crowding = laps if dictionary.boundary == "circular" else 1
+
+        self.entries = Entries(np.empty(0, np.intp), np.empty(0, np.int32), np.empty(0, dtype))
+        if entries is not None:
+            self.entries = entries._replace(values=entries.values.copy())
+            kernels.subtract_entries(self.canvas, self.entries)
+        self.stale = np.ones((len(signals), len(grid.layout.starts)), bool)
+        by_position = (aligned_zeros((self.stale.size * grid.lanes,), dtype) for _ in range(2))
+        self.survey = Survey(*np.zeros((5, self.stale.size)), *by_position)
+        self._squares, self._n_descents = np.zeros(len(signals)), 0
+
+    def by_sample(self, by_vector: np.ndarray) -> np.ndarray:
+        return by_vector.reshape(len(self.stale), -1)
+
+    def squared_residuals(self) -> np.ndarray:
+        """``‖r‖²`` of each sample. Call it before `scan`, which forgets what has changed."""
+        kernels.squared_norms(self.canvas, np.flatnonzero(self.stale.any(axis=1)), self._squares)
+        return self._squares
+
+    def scan(self, beta: float) -> None:
+        """Bring the survey up to date."""
+        self.grid.fill_ghosts(self.residual)
+        vectors = np.flatnonzero(self.stale)
+        n_parts = -(-len(vectors) // _SCAN_VECTORS)
+        n_parts += n_parts % 2 if len(vectors) > _SCAN_VECTORS // 4 else 0
+        if n_parts:
+            self._run(partial(self._scan_part, beta), np.array_split(vectors, n_parts))
+        self.stale[:] = False
+
+    def _scan_part(self, beta: float, vectors: np.ndarray) -> None:
+        kernels.scan(
+            self.survey,
+            vectors,
+            self.canvas.residual,
+            self.grid.layout,
+            self._filters,
+            self.entries,
+            beta,
+            self.dictionary.positive,
+            self.grid.new_strip(len(self._filters)),
+            self._correlate_by_fft(vectors),
+        )
+
+    def _correlate_by_fft(self, vectors: np.ndarray) -> tuple[np.ndarray, int]:
+        """``Dᵀr`` over the vectors' span by overlap-save, or nothing if the direct way is faster."""
+        grid, (n_atoms, n_taps) = self.grid, self._filters.shape
+        sample, own = np.divmod(vectors[[0, -1]], len(grid.layout.starts))
+        first, last = grid.layout.starts[own].tolist()
+        n_planes, span = grid.sample_size // grid.plane_size, last + grid.lanes - first
+        direct = len(vectors) * grid.lanes * max(n_atoms, 3) * n_taps * grid.dtype.itemsize / 4
+        per_position = (n_planes + n_atoms) * _TRANSFORM_COST + n_planes * n_atoms * _PRODUCT_COST
+        if sample[0] != sample[1] or direct < (span + 4 * grid.reach) * per_position / 4:
+            return np.empty((0, 0), grid.dtype), 0
+        length = fft.next_fast_len(4 * grid.reach, real=True)
+        step = length - grid.reach
+        planes = self.residual[sample[0]].reshape(n_planes, -1)[:, first : last + grid.reach]
+        padding = (-(-span // step) - 1) * step + length - planes.shape[1]
+        blocks = sliding_window_view(np.pad(planes, [(0, 0), (0, padding)]), length, axis=1)
+        filters = np.zeros((n_atoms, n_planes, length), grid.dtype)
+        filters[:, *np.divmod(grid.layout.taps, grid.plane_size)] = self._filters
+        spectra = np.einsum("kpf,pbf->kbf", fft.rfft(filters).conj(), fft.rfft(blocks[:, ::step]))
+        responses = fft.irfft(spectra, length)[..., :step].reshape(n_atoms, -1)
+        return np.ascontiguousarray(responses), int(sample[0]) * grid.sample_size + first
+
+    def admit(self, awake: np.ndarray, bars: np.ndarray) -> None:
+        """Add the atoms that the last scan found over each sample's bar, in flagged vectors."""
+        vectors, in_one_axis = np.flatnonzero(awake), len(self.grid.shape) == 1
+        self.entries = kernels.admit(
+            self.entries, self.survey, vectors, self.grid.layout, bars, in_one_axis
+        )
+
+    def descend(self, awake: np.ndarray, plan: Plan) -> None:
+        """Run coordinate descent on the entries in flagged vectors, every second band at once."""
+        vectors = np.flatnonzero(awake)
+        edges = self.grid.split_vectors(_BAND_POSITIONS, shifted=self._n_descents % 2 == 1)
+        edges = np.searchsorted(vectors, np.arange(len(awake))[:, None] * edges[-1] + edges)
+        pieces = np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
+
+        def descend_pieces(pieces: np.ndarray) -> None:
+            kernels.descend(
+                self.canvas,
+                self.entries,
+                vectors,
+                pieces,
+                self.grid.layout,
+                self._norms,
+                self._crowding,
+                plan,
+                self.dictionary.positive,
+            )
+
+        if pieces.shape[1] == 1:
+            descend_pieces(pieces[:, 0].copy())
+        else:
+            for parity in (0, 1):
+                some = pieces[:, parity::2].reshape(-1, 2)
+                self._run(descend_pieces, some[some[:, 0] < some[:, 1], None])
+        self.stale |= self.grid.widen(awake)
+        self._n_descents += 1
+
+    def drop(self, unwanted: np.ndarray) -> None:
+        """Give negligible entries back to the residual."""
+        starts, atoms, values = (part[unwanted] for part in self.entries)
+        kernels.subtract_entries(self.canvas, Entries(starts, atoms, -values))
+        self.entries.values[unwanted] = 0
+
+    def codes(self) -> Codes:
+        """The non-zeros, in the signals' units."""
+        codes = to_codes(self.grid, self.entries, len(self.stale), len(self._filters))
+        return codes._replace(values=codes.values * self.unit)
+
+
+def synthesise_sparse(dictionary: Dictionary, codes: Codes, shape: Shape) -> np.ndarray:
+    """``D z`` as ``(n, C, *shape)``, at a cost for each non-zero."""
+    sample_shape, dtype = (dictionary.atoms.shape[1], *shape), codes.values.dtype
+    entries = to_entries(dictionary.grid(sample_shape, dtype), codes._replace(values=-codes.values))
+    nothing = np.broadcast_to(dtype.type(0), (codes.shape[0], *sample_shape))
+    state = WorkingSet(dictionary, nothing, entries=entries)
+    return state.grid.extract(state.residual)

@@ -1,0 +1,62 @@
+"""Taking patches and crops from signals."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .geometry import Shape, spatial_axes
+
+
+def patch_view(signals: np.ndarray, shape: Shape) -> np.ndarray:
+    """Every patch that fits, as a view of shape ``(n, *positions, C, *shape)``."""
+    windows = sliding_window_view(signals, shape, spatial_axes(signals))  # type: ignore[call-overload]
+    return np.moveaxis(windows, 1, signals.ndim - 1)
+
+
+def spread_patches(signals: np.ndarray, shape: Shape, limit: int, min_step: int = 1) -> np.ndarray:
+    """About ``limit`` evenly spread patches of each sample at most, as ``(n, P, C, *shape)``."""
+    view = patch_view(signals, shape)
+    counts = np.array(view.shape[1 : 1 + len(shape)])
+    step = min_step
+    while np.prod(-(-counts // step)) > limit:
+        step += 1 + step // 8
+    chosen = view[:, *[slice(None, None, step)] * len(shape)]
+    return chosen.reshape(len(signals), -1, signals.shape[1], *shape)
+
+
+def draw_corners(
+    signals: np.ndarray, shape: Shape, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    """Random indices into `patch_view`."""
+    limits = (len(signals), *(np.subtract(signals.shape[2:], shape) + 1))
+    return tuple(rng.integers(limit, size=count) for limit in limits)
+
+
+def crop_shape(shape: Shape, n_positions: int, at_least: Shape | int = 1) -> Shape:
+    """A crop of about ``n_positions`` that is as near to a cube as the sample allows."""
+    crop, floors = list(shape), np.broadcast_to(at_least, len(shape))
+    for done, axis in enumerate(np.argsort(shape)):
+        side = round(n_positions ** (1 / (len(shape) - done)))
+        crop[axis] = min(shape[axis], max(side, int(floors[axis])))
+        n_positions = max(1, n_positions // crop[axis])
+    return tuple(crop)
+
+
+def subsample(
+    batches: list[np.ndarray], max_positions: int, at_least: Shape | int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """The batches, or random samples and crops of them if they hold more than ``max_positions``."""
+    sizes = np.array([batch[:, 0].size for batch in batches])
+    if sizes.sum() <= max_positions:
+        return batches
+    piece = max_positions // 64
+    taken = []
+    for batch, share in zip(batches, rng.multinomial(64, sizes / sizes.sum()), strict=True):
+        shape = crop_shape(batch.shape[2:], piece, at_least)
+        count = -(-share * piece // math.prod(shape))
+        if count and shape == batch.shape[2:]:
+            taken.append(batch[np.sort(rng.permutation(len(batch))[:count])])
+        elif count:
+            taken.append(patch_view(batch, shape)[draw_corners(batch, shape, count, rng)])
+    return taken

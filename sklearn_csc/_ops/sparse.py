@@ -1,0 +1,47 @@
+"""Sparse codes as lists of non-zeros."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .geometry import Shape
+
+
+class Codes(NamedTuple):
+    """The non-zeros of a batch's code maps, sorted by sample and position."""
+
+    samples: np.ndarray
+    atoms: np.ndarray
+    positions: np.ndarray  # (n_nonzeros, rank)
+    values: np.ndarray
+    shape: Shape  # (n, K, *code_shape)
+
+    @classmethod
+    def from_maps(cls, maps: np.ndarray) -> "Codes":
+        samples, *positions, atoms = np.nonzero(np.moveaxis(maps, 1, -1))
+        values = maps[samples, atoms, *positions]
+        return cls(samples, atoms, np.stack(positions, axis=-1), values, maps.shape)
+
+    def to_maps(self, out: np.ndarray | None = None) -> np.ndarray:
+        """Dense maps. ``out`` must be zero."""
+        maps = np.zeros(self.shape, self.values.dtype) if out is None else out
+        maps[self.samples, self.atoms, *self.positions.T] = self.values
+        return maps
+
+    def to_rows(self) -> sparse.csr_matrix:
+        """Each sample's maps, flattened in C order."""
+        columns = np.ravel_multi_index((self.atoms, *self.positions.T), self.shape[1:])
+        shape = self.shape[0], math.prod(self.shape[1:])
+        return sparse.csr_matrix((self.values, (self.samples, columns)), shape)
+
+    @classmethod
+    def from_rows(cls, rows: sparse.csr_matrix, shape: Shape) -> "Codes":
+        """The inverse of `to_rows`, except that the entries are not sorted."""
+        found = rows.tocoo()
+        atoms, *positions = np.unravel_index(found.col, shape[1:])
+        return cls(found.row, atoms, np.stack(positions, axis=-1), found.data, shape)
+
+    def select(self, index: np.ndarray) -> "Codes":
+        return Codes._make([*(part[index] for part in self[:4]), self.shape])
