@@ -1,1 +1,1 @@
-"""The scikit-learn interface: the only layer that validates, warns and prints."""
+"""The scikit-learn interface: the only layer that warns and prints."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs.signals import Signals, as_floats
 from .._learning.atom_moves import candidate_patches, pick_atoms
 from .._learning.dictionary import Iterate, Task, learn_atoms
 from .._ops.baseline import clean_for_learning, split_raw
@@ -14,7 +15,6 @@ from .._ops.cosines import cosine_atoms
 from .._ops.geometry import Shape
 from .._ops.patches import spread_patches, subsample
 from .jobs import map_batches, progress
-from .signals import Signals, as_floats
 from .spams import learn_patch_dictionary
 
 BATCH_POSITIONS = 1 << 16

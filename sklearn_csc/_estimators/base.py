@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._inputs.parameters import Rule, check_values
+from .._inputs.signals import Signals, check_atoms_match, read_signals
 from .._ops.geometry import Shape
-from .parameters import Rule, check_values
-from .signals import Signals, check_atoms_match, read_signals
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

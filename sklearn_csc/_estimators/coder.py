@@ -11,6 +11,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Bunch, Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from .._inputs import parameters as rules
+from .._inputs.memory import allocate
+from .._inputs.signals import (
+    Signals,
+    channels_back,
+    channels_first,
+    check_atoms_match,
+    choose_atom_shape,
+    read_atoms,
+    read_signals,
+)
 from .._learning.atom_moves import candidate_patches
 from .._learning.atom_step import Statistics
 from .._learning.dictionary import Task, update_online
@@ -19,7 +30,6 @@ from .._models.lasso import MAX_ROUNDS
 from .._models.working_set import Dictionary
 from .._ops.convolution import unit_norm
 from .._ops.geometry import Shape
-from . import parameters as rules
 from .atom_learning import (
     BATCH_POSITIONS,
     LEARNING_ROUNDS,
@@ -30,16 +40,6 @@ from .atom_learning import (
 from .base import SignalEstimator, all_or_nothing
 from .coding import POOLINGS, Coding, decode_batch
 from .jobs import map_batches
-from .memory import allocate
-from .signals import (
-    Signals,
-    channels_back,
-    channels_first,
-    check_atoms_match,
-    choose_atom_shape,
-    read_atoms,
-    read_signals,
-)
 from .solver_warnings import warn_about
 
 _AUTO_ATOM = (32, 8, 5)

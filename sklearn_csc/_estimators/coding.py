@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .._inputs.signals import as_floats
 from .._models.events import merge_events
 from .._models.greedy import Limits, solve_greedily
 from .._models.lasso import solve_lasso
@@ -15,7 +16,6 @@ from .._ops.convolution import analyse, synthesise
 from .._ops.geometry import Tile, split_tiles
 from .._ops.sparse import Codes
 from .._ops.threads import Runner
-from .signals import as_floats
 from .solver_warnings import Report, worst_gap
 
 POOLINGS = {"mean": np.add, "max": np.maximum}

@@ -9,21 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
-from .._learning.flow import ACTIVATIONS, initial_flow, train_flow
-from .._learning.noisy_pairs import PAIR_POSITIONS, Source, draw_pairs
-from .._models.denoising import flow_changes, regulariser, remove_noise, stein_risks
-from .._models.flow import Flow
-from .._models.noise import Noise, measure_noise
-from .._ops.geometry import spatial_axes
-from .._ops.patches import subsample
-from .._ops.threads import Runner, thread_runner
-from . import parameters as rules
-from .archive import read_archive, write_archive
-from .base import SignalEstimator, all_or_nothing
-from .jobs import count_threads, map_batches, progress
-from .memory import allocate
-from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise
-from .signals import (
+from .._inputs import parameters as rules
+from .._inputs.memory import allocate
+from .._inputs.signals import (
     Signals,
     as_floats,
     channels_back,
@@ -34,6 +22,18 @@ from .signals import (
     read_signals,
     refuse_unmarked_colour,
 )
+from .._learning.flow import ACTIVATIONS, initial_flow, train_flow
+from .._learning.noisy_pairs import PAIR_POSITIONS, Source, draw_pairs
+from .._models.denoising import flow_changes, regulariser, remove_noise, stein_risks
+from .._models.flow import Flow
+from .._models.noise import Noise, measure_noise
+from .._ops.geometry import spatial_axes
+from .._ops.patches import subsample
+from .._ops.threads import Runner, thread_runner
+from .archive import read_archive, write_archive
+from .base import SignalEstimator, all_or_nothing
+from .jobs import count_threads, map_batches, progress
+from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise
 
 _SHIPPED = {1: "grey.npz", 3: "colour.npz"}
 _AUTO_ATOM = (31, 5, 3)

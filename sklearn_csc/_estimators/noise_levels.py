@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.parameters import check_values
+from .._inputs.signals import Signals, as_numbers, read_signals
 from .._models.noise import Noise, measure_noise
 from .._ops.geometry import spatial_axes
-from .parameters import check_values
-from .signals import Signals, as_numbers, read_signals
 
 NOISE_BATCH = 1 << 16  # positions
 _POOLED_POSITIONS = 1 << 22

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.signals import channels_back, is_sample_list
 from .denoiser import GradientFlowDenoiser
 from .noise_levels import read_one_image
-from .signals import channels_back, is_sample_list
 
 
 def denoise(

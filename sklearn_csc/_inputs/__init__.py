@@ -1,0 +1,1 @@
+"""Validation of data and parameters, for every public name."""
