@@ -1,7 +1,9 @@
 """Convolutional sparse coding on the CPU, as scikit-learn estimators."""
 
+from ._estimators.classifier import LayeredThresholdingClassifier
 from ._estimators.coder import ConvSparseCoder
 from ._estimators.denoiser import GradientFlowDenoiser
+from ._estimators.layered import LayeredThresholdingTransformer
 from ._estimators.noise_levels import estimate_noise
 from ._estimators.photos import denoise, psnr_scorer
 from ._estimators.storage import load, save
@@ -9,6 +11,8 @@ from ._estimators.storage import load, save
 __all__ = [
     "ConvSparseCoder",
     "GradientFlowDenoiser",
+    "LayeredThresholdingClassifier",
+    "LayeredThresholdingTransformer",
     "denoise",
     "estimate_noise",
     "load",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.signals import Signals, as_floats
+from .._inputs.signals import Signals
 from .._learning.atom_moves import candidate_patches, pick_atoms
 from .._learning.dictionary import Iterate, Task, learn_atoms
 from .._ops.baseline import clean_for_learning, split_raw
@@ -30,24 +30,21 @@ class TrainingSet(NamedTuple):
     scale: float  # the usual largest norm of a patch
 
 
-def prepare_training(
-    signals: Signals,
-    atom_shape: Shape,
-    boundary: str,
-    baseline: str | None,
-    max_positions: int,
-    rng: np.random.Generator,
-) -> TrainingSet:
-    """Draw at most about ``max_positions``, and make them fit to learn from."""
+def draw_sample(
+    signals: Signals, atom_shape: Shape, max_positions: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Batches of floats with at most about ``max_positions`` in all."""
     at_least = tuple(12 * size for size in atom_shape)
-    batches = subsample(signals.batches(BATCH_POSITIONS), max_positions, at_least, rng)
-    batches = Signals(batches, 0, False, False).batches(BATCH_POSITIONS)
-    details = [
-        split_raw(
-            as_floats(batch).astype(signals.dtype, copy=False), atom_shape, boundary, baseline
-        )[0]
-        for batch in batches
-    ]
+    stacks = subsample(signals.stacks, max_positions, at_least, rng)
+    batches = Signals(stacks, 0, False, False).batches(BATCH_POSITIONS)
+    return [np.ascontiguousarray(batch, signals.dtype) for batch in batches]
+
+
+def prepare_training(
+    batches: list[np.ndarray], atom_shape: Shape, boundary: str, baseline: str | None
+) -> TrainingSet:
+    """Make batches fit to learn from."""
+    details = [split_raw(batch, atom_shape, boundary, baseline)[0] for batch in batches]
     return TrainingSet(*clean_for_learning(details, atom_shape))
 
 
@@ -87,7 +84,7 @@ def learn_dictionary(
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> tuple[Iterate, list[float]]:
-    """The best of ``n_init`` runs, with its objectives. Of the task's atoms only the shape counts."""
+    """The best of ``n_init`` runs, and its objectives. The task's atoms give only a shape."""
     shape = task.dictionary.atoms.shape
     pool = candidate_patches(batches, shape[2:], shape[0], rng)
     runs = []

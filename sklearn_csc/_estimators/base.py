@@ -30,8 +30,7 @@ def all_or_nothing(fit: Method) -> Method:
         try:
             return fit(self, *args, **kwargs)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     return cast(Method, guarded)
@@ -50,6 +49,10 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of ``__init__`` under their own names, as scikit-learn asks."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
 
     def _read_first(self, X: Any) -> Signals:
         """Validate the data of a new fit, and forget the old fit."""

@@ -34,13 +34,14 @@ from .atom_learning import (
     BATCH_POSITIONS,
     LEARNING_ROUNDS,
     TrainingSet,
+    draw_sample,
     learn_dictionary,
     prepare_training,
 )
 from .base import SignalEstimator, all_or_nothing
 from .coding import POOLINGS, Coding, decode_batch
 from .jobs import map_batches
-from .solver_warnings import warn_about
+from .solver_warnings import then_warn
 
 _AUTO_ATOM = (32, 8, 5)
 _AUTO_COMPONENTS = (8, 32, 16)
@@ -259,7 +260,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         return self
 
     def encode(self, X: Any) -> Any:
-        """Code maps ``(n_samples, n_components, *spatial)``; a list if the samples differ in size."""
+        """Code maps ``(n_samples, n_components, *spatial)``; a list if samples differ in size."""
         return self._encode(self._read(X))
 
     def decode(self, codes: Any) -> Any:
@@ -280,7 +281,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             return np.concatenate(list(self._map(partial(Coding.pool, how=self.pooling), signals)))
         if signals.shape is None:
             raise ValueError(
-                "Samples of different sizes give rows of different widths. Use encode, or set pooling."
+                "Samples of different sizes give rows of different widths. Use encode or pooling."
             )
         if self.sparse_output:
             return sparse.vstack(list(self._map(Coding.rows, signals)), format="csr")
@@ -406,9 +407,8 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def _prepare(
         self, signals: Signals, atom_shape: Shape, rng: np.random.Generator
     ) -> TrainingSet:
-        return prepare_training(
-            signals, atom_shape, self.boundary, self.baseline, self.max_positions, rng
-        )
+        sample = draw_sample(signals, atom_shape, self.max_positions, rng)
+        return prepare_training(sample, atom_shape, self.boundary, self.baseline)
 
     def _record(self, statistics: Statistics, objectives: list[float]) -> None:
         counts_atoms = self.max_error is not None
@@ -438,13 +438,9 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             Limits(self.max_stripe_nonzeros, self.max_error),
             self.baseline,
         )
-        batches, reports = signals.batches(BATCH_POSITIONS), []
-        for result, report in map_batches(
-            partial(method, coding), batches, self.n_jobs, self.verbose, "Coding"
-        ):
-            reports.append(report)
-            yield result
-        warn_about(reports, self.tol, self.beta)
+        batches = signals.batches(BATCH_POSITIONS)
+        results = map_batches(partial(method, coding), batches, self.n_jobs, self.verbose, "Coding")
+        return then_warn(results, self.tol, self.beta)
 
     def _encode(self, signals: Signals) -> Any:
         n_atoms = len(self.components_)

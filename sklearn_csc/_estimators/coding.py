@@ -10,13 +10,14 @@ from .._inputs.signals import as_floats
 from .._models.events import merge_events
 from .._models.greedy import Limits, solve_greedily
 from .._models.lasso import solve_lasso
+from .._models.layered_pursuit import fit_gain
 from .._models.working_set import Dictionary, synthesise_sparse
 from .._ops.baseline import block_peaks, find_artefacts, split_raw, usual_largest
 from .._ops.convolution import analyse, synthesise
 from .._ops.geometry import Tile, split_tiles
 from .._ops.sparse import Codes
 from .._ops.threads import Runner
-from .solver_warnings import Report, worst_gap
+from .solver_warnings import Report, has_nonzero
 
 POOLINGS = {"mean": np.add, "max": np.maximum}
 _HIDDEN_SHARE = 0.1
@@ -94,12 +95,11 @@ class Coding(NamedTuple):
         if self.algorithm == "threshold":
             codes = self._threshold(np.nan_to_num(detail), run)
         else:
-            codes, objectives, gaps, _ = solve_lasso(
+            solution = solve_lasso(
                 self.dictionary, detail, self.beta, self.tol, self.max_rounds, run
             )
-            gap = worst_gap(objectives, gaps)
-        has_codes = len(codes.values) > 0
-        return codes, Report(gap, has_codes or bool(np.nan_to_num(detail).any()), has_codes)
+            codes, gap = solution.codes, solution.worst_gap
+        return codes, Report(gap, has_nonzero(detail), len(codes.values) > 0)
 
     def _threshold(self, detail: np.ndarray, run: Runner) -> Codes:
         atoms, boundary, _, positive = self.dictionary
@@ -123,16 +123,9 @@ class Coding(NamedTuple):
         codes, report = self._solve(detail, run)
         approximation = synthesise_sparse(self.dictionary, codes, detail.shape[2:])
         if self.algorithm == "threshold":  # overlapping atoms count a feature many times over
-            approximation = fit_gain(approximation, detail)
+            seen = np.where(np.isnan(detail), 0, approximation)
+            approximation = fit_gain(approximation, seen, np.nan_to_num(detail))
         return approximation, report
-
-
-def fit_gain(approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Scale each sample's approximation to be as near to its target as it can."""
-    rows = np.where(np.isnan(target), 0, approximation).reshape(len(target), -1).astype(float)
-    products = (rows * np.nan_to_num(target).reshape(rows.shape)).sum(axis=1)
-    gains = products / np.maximum(np.square(rows).sum(axis=1), np.finfo(float).tiny)
-    return (approximation.T * gains.astype(approximation.dtype)).T
 
 
 def decode_batch(dictionary: Dictionary, batch: Any, run: Runner) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Warnings about a finished solve."""
 
 import warnings
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,8 +16,18 @@ class Report(NamedTuple):
     has_codes: bool
 
 
-def worst_gap(objectives: np.ndarray, gaps: np.ndarray) -> float:
-    return float((gaps / np.where(objectives > 0, objectives, 1)).max())
+def has_nonzero(array: np.ndarray) -> bool:
+    """Looks at one row first, which nearly always answers. NaN does not count."""
+    return any(bool((np.abs(part) > 0).any()) for part in (array[0, 0][:64], array))
+
+
+def then_warn(results: Iterable[tuple[Any, Report]], tol: float, beta: object) -> Iterator[Any]:
+    """Yield each batch's result, then warn once about them all."""
+    reports = []
+    for result, report in results:
+        reports.append(report)
+        yield result
+    warn_about(reports, tol, beta)
 
 
 def warn_about(reports: Iterable[Report], tol: float, beta: object) -> None:

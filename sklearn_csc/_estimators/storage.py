@@ -6,11 +6,21 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 from .archive import MAX_BYTES, read_archive, write_archive
+from .classifier import LayeredThresholdingClassifier
 from .coder import ConvSparseCoder
 from .denoiser import GradientFlowDenoiser
+from .layered import LayeredThresholdingTransformer
 
 # All that a file can make `load` build.
-_CLASSES = {kind.__name__: kind for kind in (ConvSparseCoder, GradientFlowDenoiser)}
+_CLASSES = {
+    kind.__name__: kind
+    for kind in (
+        ConvSparseCoder,
+        GradientFlowDenoiser,
+        LayeredThresholdingClassifier,
+        LayeredThresholdingTransformer,
+    )
+}
 
 
 def save(estimator: BaseEstimator, path: str | os.PathLike) -> None:

@@ -24,7 +24,11 @@ from .._ops.threads import Runner
 from .minibatch import Weights, add_up, descend, through_unit_norm
 
 # Each activation is ``t·v·p(v)`` with ``v = (1 + t²/knee²)^−½``; this is ``p`` at the start.
-ACTIVATIONS = {"learned": lambda v: v, "student": lambda v: v, "huber": np.ones_like}
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "learned": lambda v: v,
+    "student": lambda v: v,
+    "huber": np.ones_like,
+}
 _NODES = chebyshev.chebpts1(N_COEFFICIENTS)
 # Values at these nodes are far better conditioned for Adam than the coefficients of powers.
 _VALUES_TO_POWERS = np.linalg.inv(polynomial.polyvander(_NODES, N_COEFFICIENTS - 1)).T

@@ -31,6 +31,11 @@ class Solution(NamedTuple):
     gaps: np.ndarray
     n_rounds: int
 
+    @property
+    def worst_gap(self) -> float:
+        """Relative to its objective."""
+        return float((self.gaps / np.where(self.objectives > 0, self.objectives, 1)).max())
+
 
 def objectives_and_gaps(state: WorkingSet) -> tuple[np.ndarray, np.ndarray]:
     """Scan, and bound each sample's distance from its optimum."""

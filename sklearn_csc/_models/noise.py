@@ -163,7 +163,9 @@ def measure_noise(signals: np.ndarray) -> Noise:
     to_std = np.divide(unit[..., 0, 0], std, out=np.zeros(std.shape), where=std > 0)
     if signals.shape[1] > 1:  # demosaicing and compression also correlate the channels
         mixed = _across_channels(cosines * to_std[..., None, None].astype(np.float32), 1)
-        variances = _variances(mixed, np.broadcast_to(dead.all(1)[:, None], dead.shape), spectra)
+        variances = _variances(
+            mixed, np.broadcast_to(dead.all(1, keepdims=True), dead.shape), spectra
+        )
     else:
         variances *= to_std[..., None] ** 2
     for sample, mixture in enumerate(variances):

@@ -130,7 +130,7 @@ class WorkingSet:
         )
 
     def _correlate_by_fft(self, vectors: np.ndarray) -> tuple[np.ndarray, int]:
-        """``Dᵀr`` over the vectors' span by overlap-save, or nothing if the direct way is faster."""
+        """``Dᵀr`` over the vectors' span by overlap-save, or nothing if direct sums are faster."""
         grid, (n_atoms, n_taps) = self.grid, self._filters.shape
         sample, own = np.divmod(vectors[[0, -1]], len(grid.layout.starts))
         first, last = grid.layout.starts[own].tolist()

@@ -1,12 +1,15 @@
 """Analysis, synthesis and the filter gradient: the derivatives of ``⟨x, D z⟩`` in z, x and D."""
 
-import math
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels import convolution as kernels
 from .geometry import Grid, Shape, make_grid
+from .threads import Runner, run_serially
 
 THRESHOLDS = {
     None: kernels.LINEAR,
@@ -15,7 +18,25 @@ THRESHOLDS = {
     "nonnegative": kernels.NONNEGATIVE,
 }
 _BLOCK_CELLS = 1 << 17  # of padded samples: they stay in the cache
-_CALL_PRODUCTS = 1 << 32  # per kernel call, between which Ctrl-C is seen
+_CALL_PRODUCTS = 1 << 28  # per kernel call: the unit of work for a thread, and for Ctrl-C
+
+
+class _Bank(NamedTuple):
+    """Consecutive atoms, and the taps that they use."""
+
+    rows: slice
+    taps: np.ndarray
+    layout: kernels.Layout
+
+
+def _banks(grid: Grid, matrix: np.ndarray) -> list[_Bank]:
+    """Group mostly zero atoms, such as dilated ones, by support, so that zeros cost nothing."""
+    used = matrix != 0
+    if 4 * np.count_nonzero(used) > used.size:
+        return [_Bank(slice(0, len(matrix)), np.arange(matrix.shape[1]), grid.layout)]
+    edges = [0, *(np.flatnonzero((used[1:] != used[:-1]).any(axis=1)) + 1).tolist(), len(used)]
+    runs = ((slice(a, b), np.flatnonzero(used[a])) for a, b in itertools.pairwise(edges))
+    return [_Bank(r, t, grid.layout._replace(taps=grid.layout.taps[t])) for r, t in runs]
 
 
 def _blocks(grid: Grid, n_samples: int) -> Iterator[slice]:
@@ -23,10 +44,13 @@ def _blocks(grid: Grid, n_samples: int) -> Iterator[slice]:
     return (slice(first, min(first + step, n_samples)) for first in range(0, n_samples, step))
 
 
-def _calls(grid: Grid, buffer: np.ndarray, atoms: np.ndarray) -> Iterator[tuple[int, int]]:
+def _calls(grid: Grid, buffer: np.ndarray, matrix: np.ndarray) -> list[tuple[int, int]]:
     stop = len(buffer) * len(grid.layout.starts)
-    step = max(kernels.STRIP, _CALL_PRODUCTS // (atoms.size * grid.lanes))
-    return ((first, min(first + step, stop)) for first in range(0, stop, step))
+    step = (
+        max(1, _CALL_PRODUCTS // (max(matrix.size, 256) * grid.lanes * kernels.STRIP))
+        * kernels.STRIP
+    )
+    return [(first, min(first + step, stop)) for first in range(0, stop, step)]
 
 
 def as_matrix(atoms: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -48,28 +72,48 @@ def analyse(
     threshold: str | None = None,
     beta: float | np.ndarray = 0.0,
     out: np.ndarray | None = None,
+    run: Runner = run_serially,
 ) -> np.ndarray:
     """``P_β(Dᵀx)`` as ``(n, K, *positions)``. ``beta`` may hold one value for each atom."""
     grid = make_grid(signals.shape[1:], atoms.shape[2:], signals.dtype, boundary, stride)
     shape = (len(signals), len(atoms), *grid.code_shape)
     maps = np.empty(shape, grid.dtype) if out is None else out
-    filters, strip = as_matrix(atoms, grid.dtype), grid.new_strip(len(atoms))
-    betas, kind = np.full(len(atoms), beta, grid.dtype), THRESHOLDS[threshold]
+    matrix, betas = as_matrix(atoms, grid.dtype), np.full(len(atoms), beta, grid.dtype)
+    banks = [(bank, matrix[bank.rows].take(bank.taps, 1)) for bank in _banks(grid, matrix)]
     for block in _blocks(grid, len(signals)):
-        buffer, flat = grid.embed(signals[block]), maps[block].reshape(-1)
-        for vectors in _calls(grid, buffer, atoms):
-            kernels.analyse(
-                buffer,
-                grid.layout,
-                filters,
-                betas,
-                kind,
-                flat,
-                math.prod(shape[1:]),
-                vectors,
-                strip,
-            )
+        buffer = grid.embed(signals[block])
+        for bank, filters in banks:
+            flat = maps[block].reshape(-1)[bank.rows.start * bank.layout.map_size :]
+            weights = filters, betas[bank.rows], THRESHOLDS[threshold]
+            call = partial(kernels.analyse, buffer, bank.layout, *weights, flat, maps[0].size)
+            run(partial(_with_strip, call, grid, len(filters)), _calls(grid, buffer, filters))
     return maps
+
+
+def _with_strip(
+    call: Callable[..., None], grid: Grid, height: int, vectors: tuple[int, int]
+) -> None:
+    call(vectors, grid.new_strip(height))
+
+
+def apply_threshold(maps: np.ndarray, threshold: str, beta: float) -> np.ndarray:
+    """``P_β`` alone: the analysis of one long signal by a unit impulse."""
+    line, impulse = maps.reshape(1, 1, -1), np.ones((1, 1, 1))
+    return analyse(line, impulse, threshold=threshold, beta=beta).reshape(maps.shape)
+
+
+def _pair_with_maps(
+    kernel: Callable[..., None],
+    grid: Grid,
+    buffer: np.ndarray,
+    bank: _Bank,
+    matrix: np.ndarray,
+    maps: np.ndarray,
+) -> None:
+    flat = maps.ravel()[bank.rows.start * bank.layout.map_size :]
+    strip = grid.new_strip(bank.rows.stop - bank.rows.start)
+    for vectors in _calls(grid, buffer, matrix):
+        kernel(buffer, bank.layout, matrix, flat, maps[0].size, vectors, strip)
 
 
 def synthesise(
@@ -82,35 +126,39 @@ def synthesise(
     """``D z`` as ``(n, C, *shape)``. By default ``shape`` is the maps' shape times the stride."""
     shape = shape or tuple(np.multiply(maps.shape[2:], stride).tolist())
     grid = make_grid((atoms.shape[1], *shape), atoms.shape[2:], maps.dtype, boundary, stride)
-    signals = np.empty((len(maps), atoms.shape[1], *shape), grid.dtype)
-    transposed, strip = as_matrix(atoms, grid.dtype).T.copy(), grid.new_strip(len(atoms))
+    signals, matrix = (
+        np.empty((len(maps), atoms.shape[1], *shape), grid.dtype),
+        as_matrix(atoms, grid.dtype),
+    )
+    banks = [(bank, matrix[bank.rows].T.take(bank.taps, 0)) for bank in _banks(grid, matrix)]
     for block in _blocks(grid, len(maps)):
-        buffer, flat = grid.zeros(len(maps[block])), maps[block].ravel()
-        for vectors in _calls(grid, buffer, atoms):
-            kernels.synthesise(buffer, grid.layout, transposed, flat, maps[0].size, vectors, strip)
+        buffer, codes = grid.zeros(len(maps[block])), np.ascontiguousarray(maps[block])
+        for bank, transposed in banks:
+            _pair_with_maps(kernels.synthesise, grid, buffer, bank, transposed, codes)
         grid.fold_ghosts(buffer)
-        signals[block] = grid.extract(buffer)
+        grid.extract(buffer, signals[block])
     return signals
 
 
 def filter_gradient(
     signals: np.ndarray,
     maps: np.ndarray,
-    atom_shape: Shape,
+    support: np.ndarray,
     boundary: str = "zero",
     stride: int | Shape = 1,
 ) -> np.ndarray:
-    """The derivative of ``⟨x, D z⟩`` in ``D``, summed over samples, as ``(K, C, *atom_shape)``."""
-    grid = make_grid(signals.shape[1:], atom_shape, signals.dtype, boundary, stride)
-    gradient = np.zeros((maps.shape[1], len(grid.layout.taps)), grid.dtype)
-    strip = grid.new_strip(len(gradient))
+    """The derivative of ``⟨x, D z⟩`` in the entries of ``D`` that ``support`` flags."""
+    grid = make_grid(signals.shape[1:], support.shape[2:], signals.dtype, boundary, stride)
+    gradient = np.zeros((len(support), support[0].size), grid.dtype)
+    banks = _banks(grid, support.reshape(gradient.shape))
+    sums = [gradient[bank.rows].take(bank.taps, 1) for bank in banks]
     for block in _blocks(grid, len(signals)):
-        buffer, flat = grid.embed(signals[block]), maps[block].ravel()
-        for vectors in _calls(grid, buffer, gradient):
-            kernels.add_filter_gradient(
-                buffer, grid.layout, gradient, flat, maps[0].size, vectors, strip
-            )
-    return gradient.reshape(len(gradient), grid.n_channels, *atom_shape)
+        buffer, codes = grid.embed(signals[block]), np.ascontiguousarray(maps[block])
+        for bank, part in zip(banks, sums, strict=True):
+            _pair_with_maps(kernels.add_filter_gradient, grid, buffer, bank, part, codes)
+    for bank, part in zip(banks, sums, strict=True):
+        gradient[bank.rows, bank.taps] = part
+    return gradient.reshape(support.shape) * support
 
 
 def overlaps(atoms: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -98,7 +98,7 @@ class Grid:
             offsets.append(coarse * self._pitch[axis] + phase * phase_size)
         return box_offsets(offsets)
 
-    def patch_starts(self, positions: Sequence[np.ndarray]) -> np.ndarray:
+    def patch_starts(self, positions: Iterable[np.ndarray]) -> np.ndarray:
         """Where the patches of code positions start; the indices of the axes broadcast."""
         terms = zip(positions, self._room, self._pitch, strict=True)
         return np.asarray(sum((index + room) * pitch for index, room, pitch in terms))
@@ -160,7 +160,7 @@ class Grid:
 
     @cached_property
     def chunks(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """Vectors that cover one patch: their offsets, each tap's place in them, and their lanes."""
+        """Vectors that cover one patch: their offsets, each tap's place in them, their lanes."""
         cells = np.sort(self.layout.taps).tolist()
         row = -(-self.atom_shape[-1] // self.stride[-1])
         lanes = self.lanes // 2 if 2 * row <= self.lanes else self.lanes
@@ -206,7 +206,7 @@ class Grid:
                 start = (first + before) // step
                 here.append(slice(start, start + len(range(first, n, step))))
                 there.append(slice(first, None, step))
-            yield planes[:, :, number, *here], (slice(None), slice(None), *there)
+            yield planes[:, :, number][:, :, *here], (slice(None), slice(None), *there)
 
     def zeros(self, n_samples: int) -> np.ndarray:
         return aligned_zeros((n_samples, self.sample_size), self.dtype)
@@ -220,9 +220,10 @@ class Grid:
             self.fill_ghosts(buffer)
         return buffer
 
-    def extract(self, buffer: np.ndarray) -> np.ndarray:
+    def extract(self, buffer: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """A copy of the signals in a buffer."""
-        signals = np.empty((len(buffer), self.n_channels, *self.shape), buffer.dtype)
+        shape = (len(buffer), self.n_channels, *self.shape)
+        signals = np.empty(shape, buffer.dtype) if out is None else out
         for view, index in self._phases(buffer):
             signals[index] = view
         return signals

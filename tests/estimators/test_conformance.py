@@ -3,7 +3,12 @@ from sklearn.utils import estimator_checks as checks
 
 import sklearn_csc as csc
 
-ESTIMATORS = [csc.ConvSparseCoder(), csc.GradientFlowDenoiser()]
+ESTIMATORS = [
+    csc.ConvSparseCoder(),
+    csc.GradientFlowDenoiser(),
+    csc.LayeredThresholdingTransformer(),
+    csc.LayeredThresholdingClassifier(),
+]
 
 # scikit-learn's checks code noise of two or three values, which can leave every code zero.
 pytestmark = pytest.mark.filterwarnings("ignore:beta=.*every code zero")

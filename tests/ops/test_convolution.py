@@ -20,6 +20,8 @@ def problems(draw, boundaries=("zero", "circular"), max_stride=3):
     n, n_atoms, n_channels = (draw(st.integers(1, high)) for high in (3, 13, 3))
     signals = rng.standard_normal((n, n_channels, *sizes((500, 37, 9)[rank - 1]))).astype(dtype)
     atoms = rng.standard_normal((n_atoms, n_channels, *sizes((20, 7, 4)[rank - 1]))).astype(dtype)
+    if draw(st.booleans()):  # mostly zero atoms take another path
+        atoms *= np.repeat(rng.random(atoms.shape) < 0.15, 2, axis=0)[:n_atoms]
     return signals, atoms, draw(st.sampled_from(boundaries)), sizes(max_stride)
 
 
@@ -56,7 +58,7 @@ def test_the_three_derivatives_share_one_inner_product(problem):
     maps = np.random.default_rng(1).standard_normal(responses.shape)
     product = pytest.approx(np.vdot(responses, maps))
     assert np.vdot(signals, synthesise(maps, atoms, boundary, stride, signals.shape[2:])) == product
-    gradient = filter_gradient(signals, maps, atoms.shape[2:], boundary, stride)
+    gradient = filter_gradient(signals, maps, atoms != 0, boundary, stride)
     assert np.vdot(atoms, gradient) == product
 
 

@@ -1,0 +1,121 @@
+"""From a layered estimator's parameters and its data to the sizes of each layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._inputs.parameters import is_sequence
+from .._inputs.signals import Signals, check_atoms_match, choose_atom_shape, read_atoms
+from .._ops.geometry import Shape, code_shape
+from .._ops.pooling import Pooling
+from .layer_learning import LayerPlan
+
+_AUTO_ATOM = (9, 5, 3)
+_PER_DILATION, _MAX_DILATION = 24, 64
+_FIRST_LAYER, _PLAIN_LAYER = 16, 32
+
+
+def per_layer(value: Any, n_layers: int, name: str) -> list[Any]:
+    """One value for each layer."""
+    if not is_sequence(value):
+        return [value] * n_layers
+    if len(value) != n_layers:
+        raise ValueError(
+            f"{name} has {len(value)} entries, but the model has {n_layers} "
+            f"layer{'s' * (n_layers > 1)}. Give one value, or one for each entry of n_components."
+        )
+    return list(value)
+
+
+def auto_components(signals: Signals, listed: list[Any], scales: bool, widest: int) -> list[int]:
+    """Sizes that suit the data. Parameters that list one value for each layer set the depth."""
+    default_depth = 2 if signals.rank > 1 and scales else 1
+    depth = next((len(value) for value in listed if is_sequence(value)), default_depth)
+    if depth == 1:
+        return [_PER_DILATION if signals.rank == 1 else _PLAIN_LAYER]
+    last = int(np.clip(math.sqrt(signals.n_positions) / 16, 2, widest // 8)) * 8
+    first = _FIRST_LAYER * min(signals.n_channels, 2)
+    return [first, *[_PLAIN_LAYER] * (depth - 2), last if scales else _PLAIN_LAYER]
+
+
+def auto_dilations(signals: Signals, atom_shape: Shape) -> Shape:
+    """Two to an octave, until an atom spans the signal."""
+    widest = min((min(signals.largest_shape) - 1) // max(max(atom_shape) - 1, 1), _MAX_DILATION)
+    if max(atom_shape) == 1 or widest < 2:
+        return (1,)
+    return tuple(sorted({round(2 ** (half / 2)) for half in range(int(2 * math.log2(widest)) + 1)}))
+
+
+def plan_learned(
+    signals: Signals, counts: list[int], atom_size: Any, stride: Any, fit_beta: Any, pooled: bool
+) -> list[LayerPlan]:
+    """The layers that are to be learned."""
+    depth = len(counts)
+    if depth == 1 and is_sequence(atom_size) and len(atom_size) > 1 and np.ndim(atom_size[0]) == 0:
+        atom_size = [atom_size]  # with one layer, a tuple can only list the axes
+    columns = zip(
+        counts,
+        *(
+            per_layer(v, depth, n)
+            for n, v in (("atom_size", atom_size), ("stride", stride), ("fit_beta", fit_beta))
+        ),
+        strict=True,
+    )
+    plans = []
+    for count, size, step, penalty in columns:
+        shape = choose_atom_shape(size, signals, _AUTO_ATOM)
+        if isinstance(size, str):
+            shape = tuple(
+                n - 1 + n % 2 if n > 3 else 3 if length > 2 else 1
+                for n, length in zip(shape, signals.largest_shape, strict=True)
+            )
+        plans.append(LayerPlan(int(count), shape, int(step), float(penalty)))
+        if pooled or step > 1:
+            smaller = code_shape(signals.largest_shape, int(step) * (2 if pooled else 1))
+            signals = Signals([np.broadcast_to(0, (1, 1, *smaller))], 0, False, False)
+    return plans
+
+
+def plan_given(signals: Signals, dictionaries: Any, stride: Any, fit_beta: Any) -> list[LayerPlan]:
+    """The layers of fixed dictionaries."""
+    if isinstance(dictionaries, np.ndarray):
+        dictionaries = [dictionaries]
+    depth, plans = len(dictionaries), list[LayerPlan]()
+    columns = (
+        dictionaries,
+        per_layer(stride, depth, "stride"),
+        per_layer(fit_beta, depth, "fit_beta"),
+    )
+    for index, (given, step, penalty) in enumerate(zip(*columns, strict=True)):
+        name = f"dictionaries[{index}]"
+        atoms = read_atoms(given, 0 if plans else signals.channel_axis, name)
+        if not plans:
+            check_atoms_match(signals, atoms.shape, f"each atom of {name}")
+            choose_atom_shape(atoms.shape[2:], signals, _AUTO_ATOM, f"the atom_size of {name}")
+        plans.append(LayerPlan(len(atoms), atoms.shape[2:], int(step), float(penalty), atoms=atoms))
+    return plans
+
+
+def check_chain(plans: list[LayerPlan], pooled: bool) -> None:
+    """Refuse given dictionaries that do not take the maps of the layer before."""
+    for index, plan in enumerate(plans[1:], start=1):
+        before = plans[index - 1]
+        wanted = before.n_atoms * (2 if pooled else 1), len(before.atom_shape)
+        if plan.atoms is not None and (plan.atoms.shape[1], len(plan.atom_shape)) != wanted:
+            raise ValueError(
+                f"dictionaries[{index}] has shape {plan.atoms.shape}, but must be (n_atoms, "
+                f"{wanted[0]}, *atom) with {wanted[1]} spatial axes, to match the layer before."
+            )
+
+
+def choose_pooling(pooling: Any, signals: Signals, threshold: str, differentiable: bool) -> Pooling:
+    """The features for ``"auto"``, or for the cells that ``pooling`` lists."""
+    shortest, n_signs = min(signals.largest_shape), 1 if threshold == "nonnegative" else 2
+    if signals.rank == 1:
+        auto = Pooling((shortest if shortest < 8 else 1,), (0.0, 0.5, 1.2), differentiable, n_signs)
+    else:
+        auto = Pooling((min(4 if signals.rank == 2 else 2, shortest),), n_signs=n_signs)
+    return (
+        auto if isinstance(pooling, str) else auto._replace(grids=tuple(np.ravel(pooling).tolist()))
+    )

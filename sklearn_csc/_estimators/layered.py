@@ -1,0 +1,165 @@
+"""`LayeredThresholdingTransformer`."""
+
+from typing import Any, ClassVar, Self
+
+from .atom_learning import draw_sample
+from .base import all_or_nothing
+from .layer_learning import TRAINING_POSITIONS, LayerPlan, Learned, learn_layers
+from .layered_base import LayeredEstimator
+
+
+class LayeredThresholdingTransformer(LayeredEstimator):
+    """Code by layered thresholding, ``Γ_i = P_β(D_iᵀ Γ_{i−1})``, and pool the maps into features.
+
+    With the non-negative threshold this is the forward pass of a ReLU network. Dictionaries are
+    learned without labels, layer by layer, by alternating minimisation. In a Pipeline before a
+    classifier it poses the deep learning problem DLP_λ.
+
+    Parameters
+    ----------
+    n_components : int, sequence of int or "auto", default="auto"
+        The atoms of each layer; an int means one layer. ``"auto"`` builds features that classify
+        well, sized from the data: one layer of dilated atoms for 1-D signals, and two layers
+        linked by pooling otherwise. Explicit sizes give the plain layered model.
+    atom_size : int, sequence or "auto", default="auto"
+        One size for all layers, or one for each; an entry may list the axes. ``"auto"`` is 9,
+        5×5 or 3×3×3, and less on short signals.
+    stride : int or sequence of int, default=1
+        For all layers, or for each.
+    beta : float or sequence of float, default=0.2
+        The threshold, for all layers or for each.
+    beta_scale : {"relative", "absolute"}, default="relative"
+        ``"relative"`` multiplies ``beta`` by the root mean square of the layer's responses in
+        training. Basis pursuit uses the scale of `ConvSparseCoder` instead.
+    threshold : {"soft", "hard", "nonnegative"}, default="soft"
+        The operator ``P_β``.
+    pursuit : {"thresholding", "basis_pursuit", "ml_ista", "ml_fista"}, default="thresholding"
+        One pass, a lasso at each layer, or iterations over all layers together.
+    dictionaries : list of array-like or None, default=None
+        Fixed atoms, used as they are. The first are laid out like a sample, and later ones are
+        ``(K_i, K_{i−1}, *atom)``.
+    link : {"auto", "pool", None}, default="auto"
+        What stands between layers. ``"pool"`` splits signs, which doubles the channels, averages
+        pairs along each axis, and takes a square root. ``"auto"`` pools if ``n_components`` is.
+    dilations : sequence of int, "auto" or None, default="auto"
+        The first layer learns its number of atoms for each. ``"auto"`` dilates 1-D atoms if
+        ``n_components`` is ``"auto"``.
+    whiten : bool or "auto", default="auto"
+        Learn by one-atom coding of whitened patches, which classifies better, rather than as
+        `ConvSparseCoder` does. ``"auto"`` whitens except for basis pursuit.
+    fit_beta : float or sequence of float, default=0.2
+        The relative penalty during learning, which therefore does not depend on ``beta``.
+    memory : path, joblib.Memory or None, default=None
+        Caches the learning, so that a search over ``beta`` learns once per fold.
+    pooling : int, sequence of int, "auto" or None, default="auto"
+        `transform` averages each sign of each map over overlapping cells, this many along each
+        axis, and takes a square root; a sequence is a pyramid. 1-D signals also give the share of
+        active positions and the maximum, at three thresholds. None flattens the last layer.
+    tol : float, default=5e-3
+        The relative duality gap of basis pursuit.
+    max_iter : int or "auto", default="auto"
+        The iterations of ML-ISTA and ML-FISTA (50), and the most rounds of learning for a layer.
+    boundary : {"zero", "circular"}, default="zero"
+        Whether atoms overhang the edges or wrap round.
+    baseline : {"auto", None}, default="auto"
+        ``"auto"`` removes each sample's offset and slow drift.
+    channel_axis : {None, 0, -1}, default=None
+        The axis of the channels, within one sample.
+    signal_shape : tuple of int or None, default=None
+        The shape of one sample, when the rows of ``X`` are flattened samples.
+    n_jobs : int or None, default=None
+        Parallel jobs, as in joblib. The result does not depend on it.
+    random_state : int, generator or None, default=None
+        Seeds the learning. With ``memory``, None stands for a fixed seed.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    components_ : list of ndarray
+        The dictionaries, laid out as ``dictionaries`` is. Dilated atoms hold their zeros.
+    beta_ : ndarray of shape (n_layers,)
+        Each layer's absolute threshold; the median, for dilated atoms.
+    thresholds_ : list of ndarray
+        Each atom's absolute threshold.
+    strides_ : list of int
+        Each layer's stride.
+    link_ : {"pool", None}
+        What stands between the layers.
+    n_iter_ : int
+        The most rounds that a layer's learning took.
+    """
+
+    _widest_layer: ClassVar = 384
+    _trains_on_labels: ClassVar = False
+
+    def __init__(
+        self,
+        n_components: Any = "auto",
+        atom_size: Any = "auto",
+        *,
+        stride: Any = 1,
+        beta: Any = 0.2,
+        beta_scale: str = "relative",
+        threshold: str = "soft",
+        pursuit: str = "thresholding",
+        dictionaries: Any = None,
+        link: str | None = "auto",
+        dilations: Any = "auto",
+        whiten: bool | str = "auto",
+        fit_beta: Any = 0.2,
+        memory: Any = None,
+        pooling: Any = "auto",
+        tol: float = 5e-3,
+        max_iter: int | str = "auto",
+        boundary: str = "zero",
+        baseline: str | None = "auto",
+        channel_axis: int | None = None,
+        signal_shape: tuple[int, ...] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store_parameters(locals())
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the dictionaries, unless they are given, and freeze the scale of ``beta``."""
+        if self.pursuit != "basis_pursuit":
+            self._refuse_ignored(["tol"], 'unless pursuit="basis_pursuit"')
+        signals = self._read_first(X)
+        max_rounds = None if isinstance(self.max_iter, str) else self.max_iter
+        self._keep_state(self._learn(signals, max_rounds, self._new_rng()), 0)
+        self.n_positions_seen_ = signals.n_positions
+        return self
+
+    @all_or_nothing
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from one more batch, weighted by its size. The first fixes sizes and scales."""
+        if not hasattr(self, "components_"):
+            return self.fit(X)
+        signals, rng = self._read(X), self._new_rng()
+        if self.dictionaries is not None:
+            return self
+        self.n_positions_seen_ += signals.n_positions
+        layers = self._network().layers
+        past = [
+            Learned(layer.atoms, layer.spreads, *state, 0)
+            for layer, state in zip(layers, self.learning_state_, strict=True)
+        ]
+        sample = draw_sample(signals, self.baseline_size_, TRAINING_POSITIONS, rng)
+        learned = learn_layers(
+            self._recipe([LayerPlan(*plan) for plan in self.plans_], 1),
+            [batch.astype(layers[0].atoms.dtype) for batch in sample],
+            int(rng.integers(2**31)),
+            past,
+            signals.n_positions / self.n_positions_seen_,
+            self.n_jobs,
+        )
+        self._keep_atoms([layer.atoms for layer in learned])
+        self._keep_state(learned, self.n_iter_)
+        return self
+
+    def _keep_state(self, learned: list[Learned], n_before: int) -> None:
+        self.learning_state_ = [(layer.scale, layer.state) for layer in learned]
+        self.n_iter_ = n_before + max(layer.n_rounds for layer in learned)

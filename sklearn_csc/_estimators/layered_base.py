@@ -1,0 +1,358 @@
+"""What the layered transformer and the layered classifier share."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+import joblib
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.utils.validation import check_is_fitted, check_memory
+
+from .._inputs import parameters as rules
+from .._inputs.memory import allocate
+from .._inputs.signals import (
+    Signals,
+    as_floats,
+    channels_back,
+    channels_first,
+    is_sample_list,
+    read_signals,
+)
+from .._models.lasso import MAX_ROUNDS
+from .._models.layered import Layer, Network, backward
+from .._models.layered_pursuit import safe_step
+from .._ops.geometry import Shape, code_shape
+from .._ops.pooling import Pooling
+from .._ops.threads import run_serially, thread_runner
+from .atom_learning import BATCH_POSITIONS, draw_sample
+from .base import SignalEstimator
+from .jobs import count_threads, map_batches
+from .layer_learning import TRAINING_POSITIONS, LayerPlan, Learned, Recipe, learn_layers
+from .layer_plans import (
+    auto_components,
+    auto_dilations,
+    check_chain,
+    choose_pooling,
+    per_layer,
+    plan_given,
+    plan_learned,
+)
+from .layered_coding import LayeredCoding
+from .solver_warnings import then_warn, warn_about
+
+_PURSUIT_ITERATIONS = 50
+_TOO_SHORT_FOR_BASELINE = 3  # values
+_WAY_OUT = "Use transform with pooling (there is no sparse_output here), or pass fewer samples."
+
+
+class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
+    """A stack of convolutional dictionaries with a threshold after each."""
+
+    _rules: ClassVar = {
+        "n_components": rules.AUTO | rules.SIZE,
+        "atom_size": rules.AUTO | rules.COUNT | rules.sequence_of(rules.SIZE),
+        "stride": rules.SIZE,
+        "beta": rules.NONNEGATIVE | rules.sequence_of(rules.NONNEGATIVE),
+        "fit_beta": rules.POSITIVE | rules.sequence_of(rules.POSITIVE),
+        "threshold": rules.one_of("soft", "hard", "nonnegative"),
+        "pursuit": rules.one_of("thresholding", "basis_pursuit", "ml_ista", "ml_fista"),
+        "dictionaries": rules.NONE
+        | rules.Rule(lambda value: rules.is_sequence(value) and len(value), "a list of arrays"),
+        "link": rules.one_of("auto", "pool", None),
+        "dilations": rules.one_of("auto", None) | rules.sequence_of(rules.COUNT),
+        "whiten": rules.AUTO | rules.FLAG,
+        "pooling": rules.one_of("auto", None) | rules.SIZE,
+        "tol": rules.NONNEGATIVE,
+        "memory": rules.NONE
+        | rules.PATH
+        | rules.Rule(lambda value: isinstance(value, joblib.Memory), "a joblib.Memory"),
+    }
+    tol: float = 5e-3  # a parameter only where basis pursuit is
+    _widest_layer: ClassVar[int]
+    _trains_on_labels: ClassVar[bool]
+
+    def encode(self, X: Any) -> list[Any]:
+        """``[Γ₁, …, Γ_K]``, each ``(n_samples, K_i, *spatial)``, or a list for mixed sizes."""
+        signals = self._read(X)
+        coding = self._coding()
+        batches = signals.batches(BATCH_POSITIONS // 8)
+        shapes = [[(len(b), *s) for s in coding.network.map_shapes(b.shape[2:])] for b in batches]
+        sizes = np.array([[math.prod(shape) for shape in row] for row in shapes])
+        memory = np.split(
+            allocate((int(sizes.sum()),), signals.dtype, _WAY_OUT), sizes.sum(axis=0).cumsum()[:-1]
+        )
+        pieces = zip(
+            *(np.split(m, column.cumsum()[:-1]) for m, column in zip(memory, sizes.T, strict=True)),
+            strict=True,
+        )
+        outs = [
+            [p.reshape(s) for p, s in zip(*row, strict=True)]
+            for row in zip(pieces, shapes, strict=True)
+        ]
+        # The maps are written in place, so threads do this work whatever joblib's backend is.
+        with thread_runner(count_threads(self.n_jobs)) as run:
+            outer, inner = (run, run_serially) if len(batches) > 1 else (run_serially, run)
+            reports = outer(
+                lambda job: coding.encode(job[0].astype(signals.dtype, copy=False), inner, job[1])[
+                    1
+                ],
+                zip(batches, outs, strict=True),
+            )
+        warn_about(reports, self.tol, self.beta)
+        if signals.shape is None:
+            return [
+                [maps for batch in layer for maps in batch] for layer in zip(*outs, strict=True)
+            ]
+        return [m.reshape(len(signals), *s[1:]) for m, s in zip(memory, shapes[0], strict=True)]
+
+    def decode(self, codes: Any) -> Any:
+        """``D₁⋯D_K Γ_K``, from the list that `encode` returns or from ``Γ_K`` alone."""
+        check_is_fitted(self)
+        network, rank = self._network(), self.n_spatial_axes_
+        has_layers = (
+            isinstance(codes, list | tuple)
+            and len(codes)
+            and (is_sample_list(codes[0]) or np.ndim(codes[0]) == rank + 2)
+        )
+        first, last = (
+            read_signals(c, 0, name="codes")
+            for c in ((codes[0], codes[-1]) if has_layers else (codes,) * 2)
+        )
+        if (last.n_channels, last.rank) != (n_atoms := len(network.layers[-1].atoms), rank):
+            raise ValueError(
+                f"The last codes must have shape (n_samples, {n_atoms}, *spatial), with {rank} "
+                f"spatial axes; got samples of {last.stacks[0].shape[1:]}."
+            )
+        step = network.steps()[0 if has_layers and len(codes) > 1 else -1]
+        results = []
+        for finest, maps in zip(first.stacks, last.stacks, strict=True):
+            shape = tuple(n * step for n in finest.shape[2:])
+            if self.spatial_shape_ and code_shape(self.spatial_shape_, step) == finest.shape[2:]:
+                shape = self.spatial_shape_
+            results.append(backward(network, as_floats(maps), shape)[0])
+        return Signals(last.stacks, self.channel_axis, last.is_list, self.flat_input_).gather(
+            results
+        )
+
+    def reconstruct(self, X: Any) -> Any:
+        """The approximation of ``X`` in its shape and units, baseline restored.
+
+        One thresholding pass selects atoms but does not size them, so they are refitted by least
+        squares; with ``link="pool"``, those of the first layer.
+        """
+        signals = self._read(X)
+        return signals.gather(self._map(LayeredCoding.reconstruct, signals))
+
+    def transform(self, X: Any) -> Any:
+        """One row of features for each sample: all layers pooled, or the last one flattened."""
+        return self._features(self._read(X))
+
+    def _features(self, signals: Signals) -> np.ndarray:
+        if self.pooling is None and signals.shape is None:
+            raise ValueError(
+                "Samples of different sizes give rows of different widths. Use encode or pooling."
+            )
+        rows = allocate(
+            (len(signals), self._count_features(signals.shape)), signals.dtype, _WAY_OUT
+        )
+        first = 0
+        for part in self._feature_rows(signals):
+            rows[first : first + len(part)] = part
+            first += len(part)
+        return rows
+
+    def _feature_rows(self, signals: Signals) -> Iterator[np.ndarray]:
+        return self._map(LayeredCoding.features, signals)
+
+    def _count_features(self, shape: Shape | None) -> int:
+        network, pooling = self._network(), self._pooling()
+        if pooling is None:
+            return math.prod(network.map_shapes(shape or self._training_shape())[-1])
+        return sum(len(layer.atoms) for layer in network.layers) * pooling.n_features(
+            self.n_spatial_axes_
+        )
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._count_features(None)
+
+    def _check_combinations(self) -> None:
+        if self.pursuit == "basis_pursuit" and (self.threshold == "hard" or np.min(self.beta) == 0):
+            raise ValueError(
+                'pursuit="basis_pursuit" solves a lasso: it needs beta above 0, and a '
+                'threshold other than "hard".'
+            )
+        if self.dictionaries is not None:
+            self._refuse_ignored(["whiten", "dilations"], "with fixed dictionaries")
+        if self.pursuit != "thresholding" and (
+            self.link == "pool" or rules.is_sequence(self.dilations)
+        ):
+            raise ValueError('link="pool" and dilations need pursuit="thresholding".')
+        if self.whiten != "auto" and not self.whiten and rules.is_sequence(self.dilations):
+            raise ValueError("dilations need whiten=True.")
+
+    def _plan(self, signals: Signals) -> tuple[list[LayerPlan], bool, bool]:
+        """The layers, whether they are linked by pooling, and whether learning whitens."""
+        whiten = self.pursuit != "basis_pursuit" if self.whiten == "auto" else bool(self.whiten)
+        is_auto = isinstance(self.n_components, str) and self.dictionaries is None
+        scales = is_auto and self.pursuit == "thresholding"
+        pooled = self.link == "pool" or (self.link == "auto" and scales)
+        if self.dictionaries is not None:
+            plans = plan_given(signals, self.dictionaries, self.stride, self.fit_beta)
+            check_chain(plans, pooled)
+            for name, found in (
+                ("n_components", [p.n_atoms for p in plans]),
+                ("atom_size", [p.atom_shape for p in plans]),
+            ):
+                if not isinstance(value := getattr(self, name), str):
+                    pairs = zip(per_layer(value, len(plans), name), found, strict=True)
+                    if any(set(np.ravel(a)) != set(np.ravel(b)) for a, b in pairs):
+                        raise ValueError(
+                            f'{name}={value}, but dictionaries has {found}. Leave it at "auto".'
+                        )
+            return plans, pooled and len(plans) > 1, whiten
+        if is_auto:
+            listed = [self.beta, self.stride, self.fit_beta, self.atom_size]
+            counts = auto_components(signals, listed, pooled, self._widest_layer)
+        else:
+            counts = np.ravel(self.n_components).tolist()
+        pooled = pooled and len(counts) > 1
+        plans = plan_learned(signals, counts, self.atom_size, self.stride, self.fit_beta, pooled)
+        if rules.is_sequence(self.dilations):
+            plans[0] = plans[0]._replace(dilations=tuple(map(int, self.dilations)))
+        elif self.dilations == "auto" and scales and whiten and signals.rank == 1:
+            plans[0] = plans[0]._replace(dilations=auto_dilations(signals, plans[0].atom_shape))
+        return plans, pooled, whiten
+
+    def _recipe(self, plans: list[LayerPlan], max_rounds: int | None) -> Recipe:
+        pooled, by_lasso = self.link_ == "pool", self.pursuit == "basis_pursuit"
+        return Recipe(
+            plans,
+            self.threshold,
+            self.boundary,
+            pooled,
+            self.whiten_,
+            by_lasso,
+            max_rounds,
+            self.baseline_,
+            self.baseline_size_,
+        )
+
+    def _learn(
+        self, signals: Signals, max_rounds: int | None, rng: np.random.Generator
+    ) -> list[Learned]:
+        """Learn the layers without labels, and set all that describes the network."""
+        self._check_combinations()
+        plans, pooled, self.whiten_ = self._plan(signals)
+        betas = np.array(per_layer(self.beta, len(plans), "beta"), float)
+        self.strides_, self.link_ = [plan.stride for plan in plans], "pool" if pooled else None
+        self.plans_ = [tuple(plan[:5]) for plan in plans]
+        self.flat_input_ = signals.is_flat
+        self._check_strides(signals)
+        self.baseline_ = (
+            self.baseline if math.prod(signals.largest_shape) > _TOO_SHORT_FOR_BASELINE else None
+        )
+        self.baseline_size_ = tuple(size * (3 if pooled else 1) for size in plans[0].span)
+        self.pooling_ = (
+            None
+            if self.pooling is None
+            else tuple(
+                choose_pooling(self.pooling, signals, self.threshold, self._trains_on_labels)
+            )
+        )
+
+        # A cache needs a repeatable key, and fixed dictionaries leave nothing to chance.
+        if self.dictionaries is not None or (self.memory is not None and self.random_state is None):
+            rng = np.random.default_rng(0)
+        memory = self.memory if isinstance(self.memory, joblib.Memory | None) else str(self.memory)
+        learn = check_memory(memory).cache(learn_layers, ignore=["n_jobs", "verbose"])
+        sample = draw_sample(signals, self.baseline_size_, TRAINING_POSITIONS, rng)
+        seed = int(rng.integers(2**31))
+        learned = learn(
+            self._recipe(plans, max_rounds), sample, seed, n_jobs=self.n_jobs, verbose=self.verbose
+        )
+        self._keep_atoms([layer.atoms for layer in learned])
+        self.spreads_ = [np.array(layer.spreads) for layer in learned]
+        self.beta_, self.thresholds_ = (
+            betas,
+            [np.full(len(s), b) for s, b in zip(self.spreads_, betas, strict=True)],
+        )
+        if self.beta_scale == "relative":
+            by_lasso = self.pursuit == "basis_pursuit"
+            self.thresholds_ = [
+                t * (layer.scale if by_lasso else layer.spreads)
+                for t, layer in zip(self.thresholds_, learned, strict=True)
+            ]
+            self.beta_ = np.array([np.median(t) for t in self.thresholds_])
+        return learned
+
+    def _check_strides(self, signals: Signals) -> None:
+        step = math.prod(self.strides_)
+        by_lasso = self.pursuit == "basis_pursuit" or (
+            self.dictionaries is None and not self.whiten_
+        )
+        if (
+            by_lasso
+            and self.boundary == "circular"
+            and any(n % step for stack in signals.stacks for n in stack.shape[2:])
+        ):
+            raise ValueError(
+                f'With boundary="circular" the lasso needs sizes that are multiples of {step}, '
+                "the product of stride. Crop the samples, or use the zero boundary."
+            )
+
+    def _keep_atoms(self, atoms: list[np.ndarray]) -> None:
+        self.components_ = [
+            np.array(channels_back(atoms[0], self.channel_axis), order="C"),
+            *map(np.array, atoms[1:]),
+        ]
+
+    def _network(self) -> Network:
+        atoms = [channels_first(self.components_[0], self.channel_axis), *self.components_[1:]]
+        layers = list(map(Layer, atoms, self.strides_, self.thresholds_, self.spreads_))
+        return Network(layers, self.threshold, self.boundary, self.link_ == "pool")
+
+    def _pooling(self) -> Pooling | None:
+        return None if self.pooling_ is None else Pooling(*self.pooling_)
+
+    def _coding(self) -> LayeredCoding:
+        network, limit = self._network(), None if isinstance(self.max_iter, str) else self.max_iter
+        if self.pursuit == "basis_pursuit":
+            limit = limit if limit and self.dictionaries is not None else MAX_ROUNDS
+        steps = (
+            [safe_step(layer.atoms) for layer in network.layers]
+            if self.pursuit.startswith("ml_")
+            else []
+        )
+        return LayeredCoding(
+            network,
+            self._pooling(),
+            self.pursuit,
+            self.tol,
+            limit or _PURSUIT_ITERATIONS,
+            steps,
+            self.baseline_,
+            self.baseline_size_,
+        )
+
+    def _read(self, X: Any) -> Signals:
+        signals = super()._read(X)
+        self._check_strides(signals)
+        return signals
+
+    def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
+        coding = self._coding()
+        if self.pursuit != "thresholding" or method is LayeredCoding.reconstruct:
+            size = sum(map(math.prod, coding.network.map_shapes(signals.largest_shape)))
+            allocate(
+                (4, size),
+                signals.dtype,
+                "Only pooled thresholding works tile by tile: cut the sample up.",
+            )
+        batches = signals.batches(
+            min(BATCH_POSITIONS, coding.network.block_positions(signals.rank, 1 << 23))
+        )
+        results = map_batches(partial(method, coding), batches, self.n_jobs, self.verbose, "Coding")
+        return then_warn(results, self.tol, self.beta)

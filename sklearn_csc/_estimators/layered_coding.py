@@ -1,0 +1,71 @@
+"""What a fitted layered estimator does to one batch. Small enough to send to any worker."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._inputs.signals import as_floats
+from .._models.layered import Network, backward, forward, pool_codes, pooled_forward
+from .._models.layered_pursuit import basis_pursuit, multi_layer_ista, refit_support
+from .._ops.baseline import split_raw
+from .._ops.geometry import Shape
+from .._ops.pooling import Pooling
+from .._ops.threads import Runner
+from .solver_warnings import Report, has_nonzero
+
+
+class LayeredCoding(NamedTuple):
+    """Each public method but `split` returns its result and a `Report`."""
+
+    network: Network
+    pooling: Pooling | None
+    pursuit: str
+    tol: float
+    n_iterations: int
+    steps: list[float]
+    baseline: str | None
+    baseline_size: Shape
+
+    def split(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
+        return split_raw(as_floats(batch), self.baseline_size, self.network.boundary, self.baseline)
+
+    def encode(
+        self, batch: np.ndarray, run: Runner, out: list[np.ndarray] | None = None
+    ) -> tuple[list[np.ndarray], Report]:
+        return self._pursue(self.split(batch)[0], run, out)
+
+    def features(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
+        detail = self.split(batch)[0]
+        if self.pooling is not None and self.pursuit == "thresholding":
+            rows = pooled_forward(self.network, self.pooling, detail, run)
+            return rows, Report(0, has_nonzero(detail), bool(rows.max() > 1e-6))
+        codes, report = self._pursue(detail, run)
+        if self.pooling is None:
+            return codes[-1].reshape(len(batch), -1), report
+        return pool_codes(self.network, self.pooling, batch.shape[2:], codes), report
+
+    def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
+        detail, baseline = self.split(batch)
+        if self.pursuit == "thresholding" or (self.steps and self.n_iterations == 1):
+            approximation = refit_support(self.network, detail)
+            return approximation + baseline, Report(
+                0, has_nonzero(detail), has_nonzero(approximation)
+            )
+        codes, report = self._pursue(detail, run)
+        return backward(self.network, codes[-1], batch.shape[2:])[0] + baseline, report
+
+    def _pursue(
+        self, detail: np.ndarray, run: Runner, out: list[np.ndarray] | None = None
+    ) -> tuple[list[np.ndarray], Report]:
+        gap = 0.0
+        if self.pursuit == "thresholding":
+            codes, out = forward(self.network, detail, out, run), None
+        elif self.pursuit == "basis_pursuit":
+            codes, gap = basis_pursuit(self.network, detail, self.tol, self.n_iterations, run)
+        else:
+            codes = multi_layer_ista(
+                self.network, detail, self.steps, self.n_iterations, self.pursuit == "ml_fista"
+            )
+        for target, maps in zip(out or [], codes, strict=False):
+            target[...] = maps
+        return codes, Report(gap, has_nonzero(detail), has_nonzero(codes[-1]))

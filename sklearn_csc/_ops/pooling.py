@@ -1,0 +1,162 @@
+"""Summaries of code maps: over cells for a classifier, and over pairs for the next layer."""
+
+import itertools
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels import pooling as kernels
+from .._kernels.pooling import COUNT, PEAK, SUM, Cells
+from .._kernels.simd import n_lanes
+from .geometry import Shape, box_offsets, code_shape
+
+_OVERLAP = 0.25  # of a cell, on each side
+_SOFTENING = 0.01  # keeps the square root's slope finite at zero
+
+
+class Pooling(NamedTuple):
+    """What to measure in each map."""
+
+    grids: tuple[int, ...]  # a pyramid: the cells along each axis, at each of its levels
+    cuts: tuple[float, ...] = (0.0,)  # further thresholds, in units of each map's spread
+    sums_only: bool = True  # else the share of active positions and the maximum too
+    n_signs: int = 2
+
+    def n_features(self, rank: int) -> int:
+        """For each map."""
+        n_statistics = len(self.cuts) if self.sums_only else 2 * len(self.cuts) + 1
+        return n_statistics * self.n_signs * sum(n**rank for n in self.grids)
+
+
+def _windows(length: int, count: int) -> list[tuple[int, int]]:
+    """Overlapping windows that cover an axis symmetrically, none of them empty."""
+    step = length / (count + 2 * _OVERLAP)
+    starts = [min(round(i * step), length - 1) for i in range(count)]
+    stops = [length - start for start in starts[::-1]]
+    return [(start, max(stop, start + 1)) for start, stop in zip(starts, stops, strict=True)]
+
+
+@lru_cache(maxsize=64)
+def _cells(
+    shape: Shape, grids: Shape, lanes: int, slab: tuple[int, int, int]
+) -> tuple[Cells, np.ndarray]:
+    """The cells of maps of ``shape``, and their areas.
+
+    Only rows ``slab[0]`` to ``slab[1]`` are pooled, from an array that starts at row ``slab[2]``.
+    """
+    places, counts, areas = [], [], []
+    for count in grids:
+        for box in itertools.product(*(_windows(n, count) for n in shape)):
+            areas.append(math.prod(stop - start for start, stop in box))
+            own = (max(box[0][0], slab[0]) - slab[2], min(box[0][1], slab[1]) - slab[2])
+            *leading, (left, right) = own, *box[1:]
+            rows = [
+                np.arange(*ends) * math.prod(shape[axis + 1 :]) for axis, ends in enumerate(leading)
+            ]
+            starts, columns = box_offsets(rows), np.arange(left, right, lanes)
+            places.append(box_offsets([starts, columns]))
+            counts.append(np.tile(np.minimum(right - columns, lanes), len(starts)))
+    first = np.cumsum([0, *map(len, places)])
+    return Cells(first, np.concatenate(places), np.concatenate(counts)), np.array(areas)
+
+
+def _whole(shape: Shape, pooling: Pooling, dtype: np.dtype) -> tuple[Cells, np.ndarray]:
+    cells, areas = _cells(shape, pooling.grids, n_lanes(dtype), (0, shape[0], 0))
+    return cells, areas.astype(dtype)
+
+
+def _cuts(pooling: Pooling, spreads: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.multiply.outer(spreads, pooling.cuts).astype(dtype)
+
+
+def pool_slab(
+    maps: np.ndarray,
+    pooling: Pooling,
+    spreads: np.ndarray,
+    shape: Shape,
+    slab: tuple[int, int, int],
+) -> np.ndarray:
+    """The statistics of one slab of maps whose whole shape is ``shape``."""
+    cells, areas = _cells(shape, pooling.grids, n_lanes(maps.dtype), slab)
+    sizes = (len(maps) * maps.shape[1], len(pooling.cuts), pooling.n_signs, len(areas))
+    out = np.zeros((1 if pooling.sums_only else 3, *sizes), maps.dtype)
+    kernels.pool(
+        out, maps.reshape(-1), cells, _cuts(pooling, spreads, maps.dtype), pooling.sums_only
+    )
+    return out.reshape(len(out), *maps.shape[:2], *sizes[1:])
+
+
+def _root(values: np.ndarray) -> np.ndarray:
+    values += _SOFTENING**2
+    np.sqrt(values, out=values)
+    values -= _SOFTENING
+    return values
+
+
+def to_features(
+    slabs: list[np.ndarray], pooling: Pooling, spreads: np.ndarray, shape: Shape
+) -> np.ndarray:
+    """Join the slabs' statistics into rows of dimensionless, square-rooted features."""
+    dtype = slabs[0].dtype
+    areas, units = _whole(shape, pooling, dtype)[1], spreads.astype(dtype)[:, None, None, None]
+    parts = [sum(slab[SUM] for slab in slabs) / (areas * units)]
+    if not pooling.sums_only:
+        parts.append(sum(slab[COUNT] for slab in slabs) / areas)
+        parts.append(np.max([slab[PEAK, :, :, :1] for slab in slabs], axis=0) / units)
+    return _root(np.concatenate(parts, axis=2)).reshape(len(parts[0]), -1)
+
+
+def features_gradient(
+    d_features: np.ndarray,
+    features: np.ndarray,
+    maps: np.ndarray,
+    pooling: Pooling,
+    spreads: np.ndarray,
+) -> np.ndarray:
+    """Pull a gradient in the features of a ``sums_only`` pooling back to the maps."""
+    cells, areas = _whole(maps.shape[2:], pooling, maps.dtype)
+    d_sums = (d_features / (2 * (features + _SOFTENING))).reshape(*maps.shape[:2], -1, len(areas))
+    d_sums /= areas * spreads.astype(maps.dtype)[:, None, None]
+    d_sums = d_sums.reshape(-1, len(pooling.cuts), pooling.n_signs, len(areas))
+    d_maps = np.zeros(maps.size + n_lanes(maps.dtype), maps.dtype)
+    kernels.unpool(d_maps, d_sums, maps.reshape(-1), cells, _cuts(pooling, spreads, maps.dtype))
+    return d_maps[: maps.size].reshape(maps.shape)
+
+
+@lru_cache(maxsize=16)
+def _bins(shape: Shape) -> np.ndarray:
+    halves = code_shape(shape, 2)
+    steps = [np.arange(n) // 2 * math.prod(halves[axis + 1 :]) for axis, n in enumerate(shape)]
+    return box_offsets(steps).astype(np.uint32)
+
+
+def halve(maps: np.ndarray, unit: float) -> np.ndarray:
+    """Split signs into ``2K`` channels, average pairs along each axis, and take the square root."""
+    n, n_maps, *shape = maps.shape
+    halves = code_shape(tuple(shape), 2)
+    out = np.zeros((n, 2, n_maps, math.prod(halves)), maps.dtype)
+    kernels.split_and_bin(out, maps.reshape(n, n_maps, -1), _bins(tuple(shape)))
+    out *= 1 / (unit * 2 ** len(shape))
+    _root(out)
+    out *= unit
+    return out.reshape(n, 2 * n_maps, *halves)
+
+
+def add_halve_gradient(
+    d_maps: np.ndarray, d_halved: np.ndarray, halved: np.ndarray, maps: np.ndarray, unit: float
+) -> None:
+    """Pull a gradient in the output of `halve` back, and add it to ``d_maps``."""
+    flat = (*maps.shape[:2], -1)
+    d_out = d_halved * (unit / 2 ** (maps.ndim - 1)) / (halved + _SOFTENING * unit)
+    d_out = d_out.reshape(len(maps), 2, *flat[1:])
+    kernels.unbin(d_maps.reshape(flat), d_out, maps.reshape(flat), _bins(maps.shape[2:]))
+
+
+def unhalve(halved: np.ndarray, shape: Shape) -> np.ndarray:
+    """Join the signs and repeat each value: a picture of the maps, not an inverse of `halve`."""
+    joined = np.subtract(*np.split(halved, 2, axis=1))
+    return joined.reshape(*joined.shape[:2], -1)[..., _bins(shape)].reshape(
+        *joined.shape[:2], *shape
+    )
