@@ -6,13 +6,17 @@ import numpy as np
 from scipy import ndimage
 
 from .._kernels.lasso import Plan
-from .._ops.geometry import Shape
+from .._ops.convolution import overlaps
+from .._ops.geometry import Shape, box_offsets, code_shape, per_axis
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
-from .working_set import Dictionary, WorkingSet
+from .working_set import Dictionary, WorkingSet, to_entries
 
 _WEAKNESS = 0.6  # an atom is chosen only if it is this strong beside the strongest
-_SWEEPS, _MAX_REFITS = 12, 200
+_SWEEPS, _MAX_REFITS, _MOMENTUM = 12, 200, 0.9
+_SLACK = 1e-3  # of the strongest correlation: how exact a refit must be to choose the next atoms
+_QUEUE = 4  # blocks of candidates for each choice, along each axis, that count as a jam
+_JITTER = 0.05
 
 
 class Limits(NamedTuple):
@@ -22,53 +26,146 @@ class Limits(NamedTuple):
     error: float | None = None  # ℓ2, for each sample
 
 
+def stripe_shape(atom_shape: Shape, stride: int | Shape) -> Shape:
+    """The code positions whose atoms touch the patch under one atom."""
+    return tuple(2 * size - 1 for size in code_shape(atom_shape, stride))
+
+
+def cross_talk(atoms: np.ndarray, stride: int | Shape) -> np.ndarray:
+    """`overlaps` of two different columns of D: zero at the other lags, and for an atom itself."""
+    products, sizes = overlaps(atoms), atoms.shape[2:]
+    steps = per_axis(stride, len(sizes))
+    misses = [np.arange(1 - n, n) % step for n, step in zip(sizes, steps, strict=True)]
+    products *= box_offsets(misses).reshape(products.shape[2:]) == 0
+    products[*np.diag_indices(len(atoms)), *np.subtract(sizes, 1)] = 0
+    return products
+
+
+def window_sums(values: np.ndarray, window: Shape) -> np.ndarray:
+    """Sums over the window centred at each of ``(n, *positions)``. It wraps round, but once."""
+    sums = values.astype(float)
+    for axis, width in enumerate(window, start=1):
+        size = min(width, sums.shape[axis])
+        ndimage.uniform_filter1d(sums, size, axis, sums, "wrap")
+        sums *= size
+    return sums
+
+
 def stripe_counts(counts: np.ndarray, stripe: Shape) -> np.ndarray:
     """From non-zeros at each of ``(n, *positions)``, those in each stripe. Stripes wrap round."""
-    for axis, width in enumerate(stripe, start=1):
-        size = min(width, counts.shape[axis])
-        means = ndimage.uniform_filter1d(counts.astype(float), size, axis, mode="wrap")
-        counts = np.rint(means * size).astype(np.int32)
-    return counts
+    return np.rint(window_sums(counts, stripe)).astype(np.int32)
 
 
-def _refit(state: WorkingSet, floors: np.ndarray, awake: np.ndarray) -> np.ndarray:
-    """Least squares on the support, until the residual is orthogonal to it; return ``‖r‖²``."""
-    n = len(floors)
-    plan = Plan(np.zeros(n), np.full(n, _SWEEPS), np.full(n, 0.9))
-    for _ in range(_MAX_REFITS):
-        state.descend(awake, plan)
-        squares = state.squared_residuals()
-        state.scan(0.0)
-        unsettled = state.by_sample(state.survey.unsettled) > floors[:, None]
-        if not unsettled.any():
-            break
-        awake = state.grid.widen(unsettled)
-    return squares
+def _window_peaks(values: np.ndarray, window: Shape) -> np.ndarray:
+    sizes = (1, *np.minimum(window, values.shape[1:]))
+    return ndimage.maximum_filter(values, sizes, mode="wrap")
+
+
+class _Pursuit:
+    """A working set in units of each sample's peak, whose entries are fitted by least squares."""
+
+    def __init__(
+        self, dictionary: Dictionary, signals: np.ndarray, run: Runner, start: Codes | None = None
+    ) -> None:
+        peaks = np.nan_to_num(np.fmax.reduce(np.abs(signals).reshape(len(signals), -1), axis=1))
+        self.units = np.where(peaks > 0, peaks, 1)
+        grid, entries = dictionary.grid(signals.shape[1:], signals.dtype), None
+        if start is not None:
+            scaled = start.values / self.units[start.samples]
+            entries = to_entries(grid, start._replace(values=scaled))
+        self.state = WorkingSet(dictionary, (signals.T / self.units).T, entries=entries, run=run)
+        self._survey()
+        # Correlations below this are rounding.
+        self.floors = np.finfo(grid.dtype).eps ** 0.75 * np.maximum(self._peaks(), 1)
+        padded = self.state.survey.strength.reshape(len(signals), *grid.code_shape[:-1], -1)
+        self.strength = padded[..., : grid.code_shape[-1]]
+
+    def _survey(self) -> None:
+        self.squares = self.state.squared_residuals()
+        self.state.scan(0.0)
+
+    def _peaks(self) -> np.ndarray:
+        return self.state.by_sample(self.state.survey.peak).max(axis=1)
+
+    def admit(self, chosen: tuple[np.ndarray, ...]) -> np.ndarray:
+        """Add the strongest atom at each chosen position; flag the vectors that hold them."""
+        state, strength = self.state, self.state.survey.strength
+        width = -(-self.strength.shape[-1] // state.grid.lanes) * state.grid.lanes
+        cells = np.ravel_multi_index(chosen, (*self.strength.shape[:-1], width))
+        awake = np.zeros_like(state.stale)
+        awake.flat[cells // state.grid.lanes] = True
+        # The working set admits whatever it sees, so it is shown the chosen alone.
+        shown = np.zeros(strength.shape, strength.dtype)
+        shown[cells] = strength[cells]
+        survey, state.survey = state.survey, state.survey._replace(strength=shown)
+        state.admit(awake, np.zeros(len(awake)))
+        state.survey = survey
+        return awake
+
+    def refit(self, slack: float, new: np.ndarray | bool = False) -> None:
+        """Descend until the residual is orthogonal to the support, and drop what became zero."""
+        state, n = self.state, len(self.floors)
+        plan = Plan(np.zeros(n), np.full(n, _SWEEPS), np.full(n, _MOMENTUM))
+        for _ in range(_MAX_REFITS):
+            bars = np.maximum(self.floors, slack * self._peaks())
+            awake, new = new | (state.by_sample(state.survey.unsettled) > bars[:, None]), False
+            if not awake.any():
+                break
+            state.descend(state.grid.widen(awake), plan)
+            self._survey()
+        samples = state.entries.starts // state.grid.sample_size
+        state.drop(np.abs(state.entries.values) < 5 * self.floors[samples])
+
+    def codes(self) -> Codes:
+        codes = self.state.codes()
+        return codes._replace(values=codes.values * self.units[codes.samples])
+
+
+def _blocked(codes: Codes, stripe: Shape, limit: int) -> np.ndarray:
+    """Flag the positions that lie in a full stripe."""
+    counts = np.zeros((codes.shape[0], *codes.shape[2:]), np.int32)
+    np.add.at(counts, (codes.samples, *codes.positions.T), 1)
+    return _window_peaks(stripe_counts(counts, stripe) >= limit, stripe)
+
+
+def _local_best(
+    where: tuple[np.ndarray, ...], scores: np.ndarray, shape: Shape, window: Shape
+) -> np.ndarray:
+    """Flag the candidates that beat all others in the window centred on them."""
+    order = np.argsort(scores, kind="stable")
+    ranks = np.zeros(shape, np.int32)  # unlike scores, they have no ties
+    ranks[tuple(index[order] for index in where)] = np.arange(1, len(order) + 1)
+    return _window_peaks(ranks, window)[where] == ranks[where]
 
 
 def _choose(
-    strength: np.ndarray, stripe: Shape, surplus: np.ndarray, floors: np.ndarray
-) -> np.ndarray:
-    """Flag strong positions that share no stripe, and no more than each sample's error needs."""
-    flat = strength.reshape(len(strength), -1)
-    bars = np.maximum(_WEAKNESS * flat.max(axis=1), floors)
-    strong = np.flatnonzero(flat > bars[:, None])
-    strong = strong[np.lexsort((flat.flat[strong], strong // flat.shape[1]))]
-    ranks = np.zeros(strength.shape, np.int32)  # unlike strengths, they have no ties
-    ranks.flat[strong] = np.arange(1, len(strong) + 1)
-    sizes = (
-        1,
-        *(min(2 * width - 1, n) for width, n in zip(stripe, strength.shape[1:], strict=True)),
-    )
-    best = strong[
-        ndimage.maximum_filter(ranks, sizes, mode="wrap").flat[strong] == ranks.flat[strong]
-    ][::-1]
-    samples, gains = best // flat.shape[1], np.square(flat.flat[best], dtype=float)
+    strength: np.ndarray, window: Shape, surplus: np.ndarray, floors: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Strong positions that are far apart, and no more than each sample's error needs."""
+    n, shape = len(strength), strength.shape
+    bars = np.maximum(_WEAKNESS * strength.reshape(n, -1).max(axis=1), floors)
+    bars[surplus <= 0] = np.inf
+    strong = np.flatnonzero(strength > bars.reshape(n, *[1] * len(window)))
+    where = np.unravel_index(strong, shape)
+    samples, scores = where[0], strength[where].astype(float)
+    best = _local_best(where, scores, shape, window)
+
+    # On a plateau or a slope each candidate waits for its neighbour. Jitter breaks the queue.
+    blocks = np.zeros((n, *(np.floor_divide(shape[1:], window) + 1)), bool)
+    blocks[samples, *map(np.floor_divide, where[1:], window)] = True
+    n_best = np.bincount(samples[best], minlength=n)
+    jammed = blocks.reshape(n, -1).sum(axis=1) > _QUEUE ** len(window) * n_best
+    if jammed.any():
+        jitter = np.random.default_rng(0).uniform(1, 1 + _JITTER, blocks.shape[1:])
+        factors = jitter[tuple(map(np.floor_divide, where[1:], window))]
+        best = _local_best(where, scores * np.where(jammed[samples], factors, 1), shape, window)
+
+    picks = np.flatnonzero(best)
+    picks = picks[np.lexsort((-scores[picks], samples[picks]))]
+    gains, owners = np.square(scores[picks]), samples[picks]
     earlier = np.cumsum(gains) - gains
-    earlier -= earlier[np.searchsorted(-samples, -samples)]
-    chosen = np.zeros(strength.shape, bool)
-    chosen.flat[best[earlier < surplus[samples]]] = True
-    return chosen
+    earlier -= earlier[np.searchsorted(owners, owners)]
+    return tuple(index[picks[earlier < surplus[owners]]] for index in where)
 
 
 def solve_greedily(
@@ -80,37 +177,28 @@ def solve_greedily(
 ) -> Codes:
     """Code each sample with unit-norm atoms. NaN leaves the data term.
 
-    ``stripe`` is a stripe's size in code positions, by default the span of overlapping atoms.
+    ``stripe`` is a stripe's odd size in code positions, by default the span of overlapping atoms.
     """
-    peaks = np.nan_to_num(np.fmax.reduce(np.abs(signals).reshape(len(signals), -1), axis=1))
-    units = np.where(peaks > 0, peaks, 1)
-    state = WorkingSet(dictionary, (signals.T / units).T, run=run)
-    grid, stripe = state.grid, stripe or state.grid.lag_shape
-    allowed = np.square((limits.error or 0) / units, dtype=float)
-    squares = state.squared_residuals()
-    state.scan(0.0)
-    floors = np.finfo(grid.dtype).eps ** 0.75 * state.by_sample(state.survey.peak).max(axis=1)
-    by_position = state.survey.strength.reshape(len(signals), *grid.code_shape[:-1], -1)
-    strength = by_position[..., : grid.code_shape[-1]]
+    pursuit = _Pursuit(dictionary, signals, run)
+    lags = pursuit.state.grid.lag_shape
+    stripe = stripe or lags
+    # Two choices of one round share no stripe, and are never next to each other.
+    window = tuple(max(2 * width - 1, lag, 3) for width, lag in zip(stripe, lags, strict=True))
+    allowed = np.square((limits.error or 0) / pursuit.units.astype(float))
     for _ in range(signals[0].size):
-        free = strength.copy()
+        free = pursuit.strength
         if limits.stripe_nonzeros is not None:
-            codes, counts = state.codes(), np.zeros(strength.shape, np.int32)
-            np.add.at(counts, (codes.samples, *codes.positions.T), 1)
-            full = stripe_counts(counts, stripe) >= limits.stripe_nonzeros
-            free[stripe_counts(full, stripe) > 0] = 0
-        chosen = _choose(free, stripe, squares - allowed, 20 * floors)
-        if not chosen.any():
+            free = free * ~_blocked(pursuit.state.codes(), stripe, limits.stripe_nonzeros)
+        chosen = _choose(free, window, pursuit.squares - allowed, 20 * pursuit.floors)
+        if not len(chosen[0]):
             break
-        # Hide all but the chosen from the working set, which admits whatever it sees.
-        kept = strength.copy()
-        strength *= chosen
-        awake = state.by_sample(state.survey.strength.reshape(-1, grid.lanes).any(axis=1))
-        state.admit(awake, np.zeros(len(signals)))
-        strength[...] = kept
-        squares = _refit(state, floors, grid.widen(awake))
-        state.drop(
-            np.abs(state.entries.values) < 5 * floors[state.entries.starts // grid.sample_size]
-        )
-    codes = state.codes()
-    return codes._replace(values=codes.values * units[codes.samples])
+        pursuit.refit(_SLACK, pursuit.admit(chosen))
+    pursuit.refit(0)
+    return pursuit.codes()
+
+
+def refit_support(dictionary: Dictionary, signals: np.ndarray, codes: Codes) -> Codes:
+    """The least-squares codes on the support of ``codes``."""
+    pursuit = _Pursuit(dictionary, signals, run_serially, codes)
+    pursuit.refit(0)
+    return pursuit.codes()

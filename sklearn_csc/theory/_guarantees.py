@@ -1,0 +1,138 @@
+"""The four guarantees, each as a step from one layer's error to the next one's."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ._premises import Premises
+from ._records import Certificate, LayerCertificate
+
+_ROUNDING = 1e-9  # a strict inequality must hold by more than this
+_SOFT_SHARE = 0.01  # of the interval: soft thresholding's error grows with β
+_NOISELESS_BETA = 1e-4  # of the smallest amplitude: the lasso needs a penalty above 0
+
+
+class Step(NamedTuple):
+    """The sparsity that a guarantee allows, and what it promises below that."""
+
+    sparsity_bound: float
+    error_bound: float = math.nan
+    entry_bound: float = math.nan
+    exact_support: bool = False
+    beta: float | None = None
+    beta_interval: tuple[float, float] | None = None
+    objection: str = ""
+
+
+Rule = Callable[[Premises, float, float | None], Step]
+
+
+def _sparsity_bound(coherence: float, divisor: int, headroom: float = 1.0) -> float:
+    """``(1 + headroom/μ) / divisor``."""
+    ratio = headroom / coherence if coherence else math.inf if headroom > 0 else -math.inf
+    return (1 + ratio) / divisor
+
+
+def _holds(layer: Premises, bound: float) -> bool:
+    return layer.stripe < bound - _ROUNDING
+
+
+def _outside(beta: float, low: float, high: float) -> str:
+    return (
+        f"beta={beta:.3g} lies outside the admissible interval ({low:.3g}, {high:.3g}); "
+        'beta="auto" chooses within it'
+    )
+
+
+def stability(layer: Premises, error: float, beta: float | None) -> Step:
+    """Two codes that are this sparse differ by no more than their signals do, times a gain."""
+    if not _holds(layer, bound := _sparsity_bound(layer.coherence, 2)):
+        return Step(bound)
+    error /= math.sqrt(1 - (2 * layer.stripe - 1) * layer.coherence)
+    return Step(bound, error, error, error == 0)
+
+
+def thresholding(layer: Premises, error: float, beta: float | None, shrinks: bool) -> Step:
+    """β must part the largest response off the support from the smallest on it."""
+    leak = layer.coherence * layer.largest  # from one neighbour
+    bound = _sparsity_bound(layer.coherence, 2, (layer.smallest - 2 * error) / layer.largest)
+    if not _holds(layer, bound):
+        return Step(bound)
+    deviation = error + (layer.stripe - 1) * leak
+    low, high = deviation + leak, layer.smallest - deviation
+    if beta is None:
+        beta = low + (high - low) * (_SOFT_SHARE if shrinks else 0.5)
+    entry = deviation + shrinks * beta
+    objection = "" if low < beta < high else _outside(beta, low, high)
+    return Step(bound, math.sqrt(layer.patch) * entry, entry, True, beta, (low, high), objection)
+
+
+def basis_pursuit(
+    layer: Premises, error: float, beta: float | None, is_noisy: bool, nonnegative: bool
+) -> Step:
+    """The lasso on the true support is the lasso, if no other atom's correlation reaches β.
+
+    On that support entries move by at most ``gain·(ε + β)``, with ``gain = 1/(1 − (s − 1)μ)``, so
+    other atoms see at most ``ε + sμ·gain·(ε + β)``. Below ``⅓(1 + 1/μ)`` the gain is under 1.5,
+    which at ``β = 4ε`` gives the bound ``7.5ε``.
+    """
+    if not _holds(layer, bound := _sparsity_bound(layer.coherence, 3 if is_noisy else 2)):
+        return Step(bound)
+    if is_noisy:
+        gain, low = 1.5, 4 * error
+        beta = low if beta is None else beta
+        is_admissible = beta >= low
+    else:  # the only error is the shrinkage of the layers before
+        gain = 1 / (1 - (layer.stripe - 1) * layer.coherence)
+        share = layer.stripe * layer.coherence * gain
+        low = error * (1 + share) / (1 - share)
+        if beta is None:
+            beta = max(1.25 * low, _NOISELESS_BETA * layer.smallest)
+        is_admissible = beta > low
+    entry = gain * (error + beta)
+    is_exact = entry < layer.smallest
+    objection = "" if is_admissible else _outside(beta, low, math.inf)
+    if nonnegative and not is_exact:  # otherwise the constraint is idle, and the proof stands
+        objection = f"an error of {entry:.3g} could push a non-negative code against zero"
+    return Step(
+        bound, math.sqrt(layer.patch) * entry, entry, is_exact, beta, (low, math.inf), objection
+    )
+
+
+def chain(
+    name: str,
+    rule: Rule,
+    layers: Sequence[Premises],
+    error: float,
+    betas: Sequence[float | None] | None = None,
+) -> Certificate:
+    """Apply a guarantee to each layer in turn. What follows a failed layer is not certified."""
+    records: list[LayerCertificate] = []
+    for i, layer in enumerate(layers):
+        reasons = list(layer.objections)
+        if all(records):
+            step = rule(layer, error, betas[i] if betas else None)
+            if not _holds(layer, step.sparsity_bound):
+                noise = f" and an input error of {error:.3g}" if error and betas else ""
+                reasons.append(
+                    f"its stripe sparsity {layer.stripe} is not below {step.sparsity_bound:.3g}, "
+                    f"the bound for a coherence of {layer.coherence:.3g}{noise}"
+                )
+        else:
+            step = Step(math.nan, objection=f"layer {i} is not")
+        reason = ", and ".join(filter(None, [*reasons, step.objection]))
+        record = LayerCertificate(
+            i + 1, layer.coherence, layer.stripe, step.sparsity_bound, reason, step.beta_interval
+        )
+        if not reason:
+            error = step.error_bound
+            record = replace(
+                record,
+                beta=step.beta,
+                error_bound=error,
+                entry_bound=step.entry_bound,
+                exact_support=step.exact_support,
+            )
+        records.append(record)
+    return Certificate(name, tuple(records))
