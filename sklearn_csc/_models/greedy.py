@@ -95,7 +95,7 @@ class _Pursuit:
         awake = np.zeros_like(state.stale)
         awake.flat[cells // state.grid.lanes] = True
         # The working set admits whatever it sees, so it is shown the chosen alone.
-        shown = np.zeros(strength.shape, strength.dtype)
+        shown = np.zeros_like(strength)
         shown[cells] = strength[cells]
         survey, state.survey = state.survey, state.survey._replace(strength=shown)
         state.admit(awake, np.zeros(len(awake)))
@@ -121,19 +121,51 @@ class _Pursuit:
         return codes._replace(values=codes.values * self.units[codes.samples])
 
 
-def _blocked(codes: Codes, stripe: Shape, limit: int) -> np.ndarray:
-    """Flag the positions that lie in a full stripe."""
-    counts = np.zeros((codes.shape[0], *codes.shape[2:]), np.int32)
-    np.add.at(counts, (codes.samples, *codes.positions.T), 1)
-    return _window_peaks(stripe_counts(counts, stripe) >= limit, stripe)
+def _rows_near(rows: np.ndarray, radius: int, length: int) -> np.ndarray:
+    """Flag the indices of the first spatial axis within ``radius`` of ``rows``, wrapping round.
+
+    Late rounds touch few rows. Filtering those alone keeps the cost linear in a signal's length.
+    """
+    step = max(radius // 2, 1)
+    blocks = np.zeros((1, -(-length // step)), bool)
+    blocks[0, rows // step] = True
+    reach = -(-radius // step) + (length % step > 0)  # the last block may be short
+    return np.repeat(_window_peaks(blocks, (2 * reach + 1,))[0], step)[:length]
+
+
+class _Stripes:
+    """Keeps track of the positions that lie in no full stripe."""
+
+    def __init__(self, shape: Shape, stripe: Shape, limit: int) -> None:
+        self.stripe, self.limit = stripe, limit
+        self.counts, self.is_open = np.zeros(shape, np.int32), np.ones(shape, bool)
+        self._cells = np.empty(0, np.intp)
+
+    def update(self, codes: Codes) -> None:
+        shape, flat = self.counts.shape, self.counts.reshape(-1)
+        cells = np.ravel_multi_index((codes.samples, *codes.positions.T), shape)
+        touched = np.concatenate([self._cells, cells])
+        before = flat[touched]
+        flat[self._cells] = 0
+        np.add.at(flat, cells, np.int32(1))
+        self._cells = cells
+        changed = np.unravel_index(touched[flat[touched] != before], shape)[1]
+        if len(changed):
+            # A change reaches one stripe's width, and the rows that it reaches read as far again.
+            inner = _rows_near(changed, self.stripe[0] - 1, shape[1])
+            outer = _rows_near(np.flatnonzero(inner), self.stripe[0] - 1, shape[1])
+            full = stripe_counts(self.counts[:, outer], self.stripe) >= self.limit
+            self.is_open[:, inner] = ~_window_peaks(full, self.stripe)[:, inner[outer]]
 
 
 def _local_best(
     where: tuple[np.ndarray, ...], scores: np.ndarray, shape: Shape, window: Shape
 ) -> np.ndarray:
     """Flag the candidates that beat all others in the window centred on them."""
+    rows = np.flatnonzero(_rows_near(where[1], window[0] // 2, shape[1]))
+    where = (where[0], np.searchsorted(rows, where[1]), *where[2:])
     order = np.argsort(scores, kind="stable")
-    ranks = np.zeros(shape, np.int32)  # unlike scores, they have no ties
+    ranks = np.zeros((shape[0], len(rows), *shape[2:]), np.int32)  # unlike scores, they never tie
     ranks[tuple(index[order] for index in where)] = np.arange(1, len(order) + 1)
     return _window_peaks(ranks, window)[where] == ranks[where]
 
@@ -147,6 +179,8 @@ def _choose(
     bars[surplus <= 0] = np.inf
     strong = np.flatnonzero(strength > bars.reshape(n, *[1] * len(window)))
     where = np.unravel_index(strong, shape)
+    if not len(strong):
+        return where
     samples, scores = where[0], strength[where].astype(float)
     best = _local_best(where, scores, shape, window)
 
@@ -185,10 +219,13 @@ def solve_greedily(
     # Two choices of one round share no stripe, and are never next to each other.
     window = tuple(max(2 * width - 1, lag, 3) for width, lag in zip(stripe, lags, strict=True))
     allowed = np.square((limits.error or 0) / pursuit.units.astype(float))
+    limit = limits.stripe_nonzeros
+    stripes = None if limit is None else _Stripes(pursuit.strength.shape, stripe, limit)
     for _ in range(signals[0].size):
         free = pursuit.strength
-        if limits.stripe_nonzeros is not None:
-            free = free * ~_blocked(pursuit.state.codes(), stripe, limits.stripe_nonzeros)
+        if stripes is not None:
+            stripes.update(pursuit.state.codes())
+            free = free * stripes.is_open
         chosen = _choose(free, window, pursuit.squares - allowed, 20 * pursuit.floors)
         if not len(chosen[0]):
             break

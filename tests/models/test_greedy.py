@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import dense_dictionary, random_atoms
+from scipy import ndimage
 from sklearn.linear_model import orthogonal_mp
 
 from sklearn_csc import ConvSparseCoder, datasets, theory
@@ -90,6 +91,18 @@ def test_refit_is_exact_for_coherent_atoms(rng):
     codes = solve_greedily(Dictionary(atoms), signal[None, None], limits).to_maps().ravel()
     best = np.linalg.lstsq(dense_dictionary(atoms, (400,))[:, codes != 0], signal)[0]
     np.testing.assert_allclose(codes[codes != 0], best, atol=1e-6)
+
+
+@pytest.mark.parametrize(("shape", "atom"), [((1501,), (7,)), ((997,), (2,)), ((211, 12), (4, 3))])
+def test_stops_only_when_every_position_lies_in_a_full_stripe(rng, shape, atom):
+    """Heavy tails make each round touch only a few places of a long signal."""
+    signals = rng.standard_t(2, (2, 1, *shape))
+    dictionary = Dictionary(random_atoms(rng, 4, 1, *atom), "circular")
+    stripe = np.ones(2 * np.array(atom) - 1, int)
+    for maps in solve_greedily(dictionary, signals, Limits(2)).to_maps():
+        counts = ndimage.correlate(np.count_nonzero(maps, axis=0), stripe, mode="wrap")
+        assert counts.max() == 2
+        assert ndimage.maximum_filter(counts, stripe.shape, mode="wrap").min() == 2
 
 
 def test_a_sample_does_not_depend_on_its_batch(rng):
