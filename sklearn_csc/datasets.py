@@ -324,7 +324,7 @@ def _draw_dictionary(
     atoms, lowest = _draw_atoms(shape, nonzeros, positive, rng), 1.0
     if max_coherence is None:
         return atoms
-    middle = (..., *(slice((n - 1) // 2, (n - 1) // 2 + n) for n in shape[2:]))
+    middle = [slice((n - 1) // 2, (n - 1) // 2 + n) for n in shape[2:]]
     for _ in range(_MAX_STEPS):
         products = cross_talk(atoms, stride)
         peaks = np.abs(products).reshape(len(atoms), -1).max(axis=1)
@@ -333,7 +333,7 @@ def _draw_dictionary(
         if nonzeros is None:
             # Aiming below the limit reaches it in finitely many steps.
             excess = products - np.clip(products, -0.9 * max_coherence, 0.9 * max_coherence)
-            gradient = synthesise(excess, atoms)[middle]
+            gradient = synthesise(excess, atoms)[:, :, *middle]
             atoms = atoms - gradient * (0.5 * np.square(excess).sum() / np.square(gradient).sum())
             atoms = unit_norm(np.abs(atoms) if positive else atoms)
         else:
@@ -357,7 +357,7 @@ class _Budget(NamedTuple):
 def _budgets(layers: list[_Layer], last_shape: Shape) -> list[_Budget]:
     n_atoms = len(layers[-1].atoms)
     impulses = np.zeros((n_atoms, n_atoms, *last_shape))
-    impulses[*np.diag_indices(n_atoms), *[0] * len(last_shape)] = 1
+    impulses.reshape(n_atoms, n_atoms, -1)[..., 0] = np.eye(n_atoms)
     # With magnitudes nothing cancels, so the counts are upper bounds for any values.
     supports = _expand(impulses, [np.abs(a.atoms) for a in layers], [a.stride for a in layers])[1:]
     is_exclusive = [layer.is_exclusive for layer in layers[1:]] + [True]

@@ -24,15 +24,19 @@ def _own_threshold(model: Model) -> str:
     return model.setting("threshold", "nonnegative" if model.setting("positive") else "soft")
 
 
-def _read_betas(beta: Any, model: Model, pursuit: str) -> list[float | None]:
-    """Each layer's β, or None where the guarantee is to choose."""
+def _read_betas(beta: Any, model: Model, pursuit: str) -> list[guarantees.Betas]:
+    """Each layer's least and greatest β, or None where the guarantee is to choose."""
     own = model.setting("pursuit") or _CODER_PURSUITS.get(model.setting("algorithm"))
     if beta is None and own == pursuit:
-        beta = np.ravel(model.setting("beta_")).tolist()
+        # Where each atom has its own threshold, beta_ is only their median.
+        used = model.setting("thresholds_") or np.ravel(model.setting("beta_"))
+        return [(float(np.min(values)), float(np.max(values))) for values in used]
     values = _per_layer(beta, len(model.atoms), "beta")
     for value in values:
         rules.check_values({"beta": value}, _RULES)
-    return [None if isinstance(value, str | None) else float(value) for value in values]
+    return [
+        None if isinstance(value, str | None) else (float(value), float(value)) for value in values
+    ]
 
 
 def _require_amplitudes(layers: list[Premises], purpose: str) -> None:
@@ -134,7 +138,7 @@ def certify_thresholding(
         and certifies ``[D, −D]`` through the coherence of ``D``.
     beta : float, sequence of float, "auto" or None, default=None
         The absolute values to check. ``"auto"`` chooses admissible ones. None is the estimator's
-        ``beta_`` if it runs this pursuit, and otherwise ``"auto"``.
+        own if it runs this pursuit, and otherwise ``"auto"``.
     channel_axis : {None, 0, -1}, default=None
         The axis of the channels, within one atom of the first layer. An estimator has its own.
     stride : int or sequence, default=1
@@ -187,7 +191,7 @@ def certify_basis_pursuit(
         A bound on ``‖E‖₂,∞``, or the noise ``E`` itself, laid out like one sample or several.
     beta : float, sequence of float, "auto" or None, default=None
         The absolute values to check. ``"auto"`` chooses admissible ones. None is the estimator's
-        ``beta_`` if it runs this pursuit, and otherwise ``"auto"``.
+        own if it runs this pursuit, and otherwise ``"auto"``.
     channel_axis : {None, 0, -1}, default=None
         The axis of the channels, within one atom of the first layer. An estimator has its own.
     stride : int or sequence, default=1

@@ -25,6 +25,7 @@ class Step(NamedTuple):
     objection: str = ""
 
 
+Betas = tuple[float, float] | None  # the least and the greatest over a layer's atoms
 Rule = Callable[[Premises, float, float | None], Step]
 
 
@@ -105,14 +106,16 @@ def chain(
     rule: Rule,
     layers: Sequence[Premises],
     error: float,
-    betas: Sequence[float | None] | None = None,
+    betas: Sequence[Betas] | None = None,
 ) -> Certificate:
     """Apply a guarantee to each layer in turn. What follows a failed layer is not certified."""
     records: list[LayerCertificate] = []
     for i, layer in enumerate(layers):
         reasons = list(layer.objections)
         if all(records):
-            step = rule(layer, error, betas[i] if betas else None)
+            extremes = (betas[i] if betas else None) or (None, None)
+            least, step = (rule(layer, error, beta) for beta in extremes)  # errors grow with β
+            step = step._replace(objection=step.objection or least.objection)
             if not _holds(layer, step.sparsity_bound):
                 noise = f" and an input error of {error:.3g}" if error and betas else ""
                 reasons.append(
@@ -120,7 +123,7 @@ def chain(
                     f"the bound for a coherence of {layer.coherence:.3g}{noise}"
                 )
         else:
-            step = Step(math.nan, objection=f"layer {i} is not")
+            step = Step(math.nan, objection=f"it builds on layer {i}")
         reason = ", and ".join(filter(None, [*reasons, step.objection]))
         record = LayerCertificate(
             i + 1, layer.coherence, layer.stripe, step.sparsity_bound, reason, step.beta_interval

@@ -45,7 +45,7 @@ class LayerCertificate:
     beta_interval : tuple of float or None
         Every β strictly between the two is admissible. None if there is none, or no β to choose.
     beta : float or None
-        The β for which `error_bound` holds.
+        The β for which `error_bound` holds; the greatest, if each atom has its own.
     error_bound : float or None
         On ``Γ_i − Γ̂_i``: in the ℓ2 norm for stability, in the ℓ2,∞ norm for the pursuits. A
         patch is as large as the next layer's atoms, and one position in the last layer.

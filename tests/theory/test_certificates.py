@@ -1,4 +1,4 @@
-"""Each guarantee on 300 planted cases that meet its condition: 100 with one layer, 200 with two."""
+"""Each guarantee on 300 planted cases that meet its condition: 100 of one layer, 200 of two."""
 
 from functools import cache, partial
 
@@ -219,6 +219,16 @@ def test_noise_beta_signs_and_baseline_can_break_a_pursuit():
     assert theory.certify_thresholding(layered(data, 0.9), data.codes, beta="auto")
     drifting = layered(data, 0.1, baseline="auto")
     assert_refused(theory.certify_thresholding(drifting, data.codes), "baseline")
+
+
+@pytest.mark.parametrize("stray", [1e-3, 5.0])
+def test_every_atom_s_own_threshold_is_checked(stray):
+    data = planted("two layers")[0]
+    chosen = theory.certify_thresholding(data.dictionaries, data.codes, **data.layout)
+    model = layered(data, chosen.beta)
+    model.thresholds_[0][0] = stray  # as training on labels may leave it
+    assert not np.array_equal(model.encode(data.clean)[0] != 0, data.codes[0] != 0)
+    assert_refused(theory.certify_thresholding(model, data.codes), "outside")
 
 
 def test_relu_over_mirrored_atoms_is_certified_through_the_plain_ones():
