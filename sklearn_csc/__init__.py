@@ -1,10 +1,12 @@
 """Convolutional sparse coding on the CPU, as scikit-learn estimators."""
 
+from . import datasets, plotting, theory
 from ._estimators.classifier import LayeredThresholdingClassifier
 from ._estimators.coder import ConvSparseCoder
 from ._estimators.denoiser import GradientFlowDenoiser
 from ._estimators.layered import LayeredThresholdingTransformer
 from ._estimators.noise_levels import estimate_noise
+from ._estimators.patch_denoiser import PatchDenoiser
 from ._estimators.photos import denoise, psnr_scorer
 from ._estimators.storage import load, save
 
@@ -13,9 +15,13 @@ __all__ = [
     "GradientFlowDenoiser",
     "LayeredThresholdingClassifier",
     "LayeredThresholdingTransformer",
+    "PatchDenoiser",
+    "datasets",
     "denoise",
     "estimate_noise",
     "load",
+    "plotting",
     "psnr_scorer",
     "save",
+    "theory",
 ]

@@ -9,9 +9,9 @@ from sklearn.utils import Bunch, check_random_state
 
 from ._inputs import parameters as rules
 from ._inputs.signals import channels_back
-from ._models.greedy import cross_talk, stripe_counts, stripe_shape
+from ._models.greedy import cross_talk, stripe_counts
 from ._ops.convolution import synthesise, unit_norm
-from ._ops.geometry import Shape, code_shape, per_axis
+from ._ops.geometry import Shape, code_shape, per_axis, stripe_shape
 
 __all__ = ["make_layered_signals", "make_sparse_signals"]
 
@@ -232,16 +232,6 @@ def make_layered_signals(
     )
 
 
-def _per_layer(value: Any, n_layers: int, name: str) -> list[Any]:
-    values = list(value) if rules.is_sequence(value) else [value] * n_layers
-    if len(values) != n_layers:
-        raise ValueError(
-            f"{name} has {len(values)} entries for {n_layers} layers. Give one value, or one for "
-            "each layer."
-        )
-    return values
-
-
 def _expand(
     last: np.ndarray, atoms: Sequence[np.ndarray], strides: Sequence[Shape]
 ) -> list[np.ndarray]:
@@ -256,7 +246,7 @@ def _read_settings(**given: Any) -> list[dict[str, Any]]:
     """One checked dict of parameters for each layer."""
     rules.check_values({"n_components": given["n_components"]}, {"n_components": rules.SIZE})
     n_layers = np.size(given["n_components"])
-    columns = [_per_layer(value, n_layers, name) for name, value in given.items()]
+    columns = [rules.per_layer(value, n_layers, name) for name, value in given.items()]
     settings = [dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
     for setting in settings:
         rules.check_values(setting, _RULES)

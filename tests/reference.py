@@ -1,7 +1,7 @@
 """Slow, independent versions of the operators, built on scipy.ndimage."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, signal
 
 MODES = {"zero": "constant", "circular": "wrap", "reflect": "reflect"}
 
@@ -42,3 +42,28 @@ def random_atoms(rng, *shape):
 
 def psnr(clean, estimate):
     return 10 * np.log10(255**2 / np.mean((np.clip(estimate, 0, 255) - clean.astype(float)) ** 2))
+
+
+def planted(rng, atoms, n_samples, shape, density=0.005, noise=0.01):
+    """Signals ``(n, C, *shape)`` made of the atoms, with their codes."""
+    size = (n_samples, len(atoms), *shape)
+    codes = (rng.random(size) < density) * rng.uniform(1, 2, size) * rng.choice([-1, 1], size)
+    signals = np.array([convolve(maps, atoms) for maps in codes])
+    return signals + noise * rng.standard_normal(signals.shape), codes
+
+
+def recovery(true_atoms, found_atoms):
+    """The worst true atom's best correlation with a found one, up to shift and sign."""
+    return min(max(abs(signal.correlate(a, b)).max() for b in found_atoms) for a in true_atoms)
+
+
+def smooth_images(rng, n_samples, *shape):
+    """Clean images with flat regions and edges, on 0 to 255."""
+    fields = ndimage.gaussian_filter(
+        rng.standard_normal((n_samples, *shape)), [0] + [4] * len(shape)
+    )
+    return 128 + 80 * np.tanh(4 * fields / fields.std())
+
+
+def directional_derivative(function, point, direction, step=1e-6):
+    return (function(point + step * direction) - function(point - step * direction)) / (2 * step)

@@ -40,6 +40,8 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--updates", type=int, help="instead of the full run's number")
+    parser.add_argument("--rate", type=float, default=0.5)
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
 
@@ -55,13 +57,14 @@ def main():
         **SETTINGS[args.kind],
         train_noise=(10, 65) if grey else (6, 60),
         batch_size=4,
-        learning_rate=0.5,
+        learning_rate=args.rate,
         warm_start=args.resume,
         checkpoint=args.out,
         n_jobs=args.jobs,
         random_state=0,
         verbose=1,
     )
+    model.set_params(max_iter=args.updates or model.max_iter)
     model.fit(training).set_params(checkpoint=None, verbose=0)
     save(model, args.out)
 

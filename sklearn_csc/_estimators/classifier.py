@@ -33,7 +33,7 @@ from .layered_base import LayeredEstimator
 _EPOCHS, _MIN_UPDATES = 12, 300
 _PART_SIZE = 32  # samples that one thread takes
 _HEAD_SAMPLES = 1000
-_RATES = {"atoms": 0.2, "thresholds": 0.02, "coef": 0.1, "intercept": 0.02}
+_RATES = {"atoms": 0.1, "thresholds": 0.02, "coef": 0.06, "intercept": 0.02}
 
 
 class LayeredThresholdingClassifier(ClassifierMixin, LayeredEstimator):
@@ -56,7 +56,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         Samples in each minibatch.
     learning_rate : float, default=1.0
         Multiplies the step sizes of Adam.
-    dropout : float, default=0.3
+    dropout : float, default=0.2
         The share of features that each training sample loses.
     max_shift : float, default=0.04
         Training samples are moved at random by up to this share of each axis.
@@ -132,7 +132,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         max_iter: int | str = "auto",
         batch_size: int = 64,
         learning_rate: float = 1.0,
-        dropout: float = 0.3,
+        dropout: float = 0.2,
         max_shift: float = 0.04,
         class_weight: Any = None,
         early_stopping: bool = False,

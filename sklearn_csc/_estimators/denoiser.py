@@ -36,9 +36,9 @@ from .jobs import count_threads, map_batches, progress
 from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise
 
 _SHIPPED = {1: "grey.npz", 3: "colour.npz"}
-_AUTO_ATOM = (31, 5, 3)
+_AUTO_ATOM = (31, 7, 3)
 _VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
-_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 6000
+_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500
 _CHECKPOINT_SECONDS = 60
 _MODEL_PARAMETERS = (
     "n_components",
@@ -64,7 +64,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     n_components : int or "auto", default="auto"
         Filters per step.
     atom_size : int, tuple of int or "auto", default="auto"
-        The filters' size. ``"auto"`` is 31, 5×5 or 3×3×3, and less on short signals.
+        The filters' size. ``"auto"`` is 31, 7×7 or 3×3×3, and less on short signals.
     n_groups : int or "auto", default="auto"
         Learned activations per step. Each acts on a learned pool of squared responses.
     n_steps : int, default=5
@@ -85,7 +85,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     model : {None, "natural"}, default=None
         ``"natural"`` uses the weights shipped for grey and colour photos, and learns nothing.
     max_iter : int or "auto", default="auto"
-        Minibatch updates. ``"auto"`` grows with the data, up to 6,000.
+        Minibatch updates. ``"auto"`` grows with the data, up to 4,500.
     batch_size : int, default=2
         Crops of about 4,096 positions in each minibatch.
     learning_rate : float, default=1.0
@@ -307,7 +307,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         autoencoder, n_taps = self.flow == "autoencoder", int(np.prod(shape))
         n_filters = self.n_components
         if isinstance(n_filters, str):
-            n_filters = signals.n_channels * (n_taps if autoencoder else n_taps - 1)
+            # The auto-encoder rebuilds the signal from its responses, so it needs a whole basis.
+            n_filters = signals.n_channels * (n_taps if autoencoder else min(n_taps - 1, 32))
         n_groups = self.n_groups
         if self.activation != "learned":
             self._refuse_ignored(["n_groups"], "with a fixed activation")
@@ -382,7 +383,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
                 write_archive(self, self.checkpoint, {type(self).__name__: type(self)})
 
         with thread_runner(count_threads(self.n_jobs)) as run:
-            updates = train_flow(flow, draw, n_updates, rate, self.activation == "learned", run)
+            updates = train_flow(flow, draw, n_updates, rate, self.activation, run)
             for loss, current in progress(updates, n_updates, self.verbose, "Training"):
                 losses.append(loss)
                 if time.monotonic() > saved_at + _CHECKPOINT_SECONDS:

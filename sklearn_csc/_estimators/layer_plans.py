@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.parameters import is_sequence
+from .._inputs.parameters import is_sequence, per_layer
 from .._inputs.signals import Signals, check_atoms_match, choose_atom_shape, read_atoms
 from .._ops.geometry import Shape, code_shape
 from .._ops.pooling import Pooling
@@ -14,18 +14,6 @@ from .layer_learning import LayerPlan
 _AUTO_ATOM = (9, 5, 3)
 _PER_DILATION, _MAX_DILATION = 24, 64
 _FIRST_LAYER, _PLAIN_LAYER = 16, 32
-
-
-def per_layer(value: Any, n_layers: int, name: str) -> list[Any]:
-    """One value for each layer."""
-    if not is_sequence(value):
-        return [value] * n_layers
-    if len(value) != n_layers:
-        raise ValueError(
-            f"{name} has {len(value)} entries, but the model has {n_layers} "
-            f"layer{'s' * (n_layers > 1)}. Give one value, or one for each entry of n_components."
-        )
-    return list(value)
 
 
 def auto_components(signals: Signals, listed: list[Any], scales: bool, widest: int) -> list[int]:
@@ -54,26 +42,16 @@ def plan_learned(
     depth = len(counts)
     if depth == 1 and is_sequence(atom_size) and len(atom_size) > 1 and np.ndim(atom_size[0]) == 0:
         atom_size = [atom_size]  # with one layer, a tuple can only list the axes
-    columns = zip(
-        counts,
-        *(
-            per_layer(v, depth, n)
-            for n, v in (("atom_size", atom_size), ("stride", stride), ("fit_beta", fit_beta))
-        ),
-        strict=True,
-    )
-    plans = []
-    for count, size, step, penalty in columns:
+    sizes, strides = per_layer(atom_size, depth, "atom_size"), per_layer(stride, depth, "stride")
+    penalties = per_layer(fit_beta, depth, "fit_beta")
+    plans, extent = [], signals.largest_shape
+    for count, size, step, penalty in zip(counts, sizes, strides, penalties, strict=True):
         shape = choose_atom_shape(size, signals, _AUTO_ATOM)
-        if isinstance(size, str):
-            shape = tuple(
-                n - 1 + n % 2 if n > 3 else 3 if length > 2 else 1
-                for n, length in zip(shape, signals.largest_shape, strict=True)
-            )
+        if isinstance(size, str):  # odd, and up to half of this layer's input
+            limit = _AUTO_ATOM[signals.rank - 1]
+            shape = tuple(min(limit, max(3, (n + 1) // 2 - 1 | 1)) if n > 2 else 1 for n in extent)
         plans.append(LayerPlan(int(count), shape, int(step), float(penalty)))
-        if pooled or step > 1:
-            smaller = code_shape(signals.largest_shape, int(step) * (2 if pooled else 1))
-            signals = Signals([np.broadcast_to(0, (1, 1, *smaller))], 0, False, False)
+        extent = code_shape(extent, int(step) * (2 if pooled else 1))
     return plans
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, check_memory
 
 from .._inputs import parameters as rules
 from .._inputs.memory import allocate
+from .._inputs.parameters import per_layer
 from .._inputs.signals import (
     Signals,
     as_floats,
@@ -35,7 +36,6 @@ from .layer_plans import (
     auto_dilations,
     check_chain,
     choose_pooling,
-    per_layer,
     plan_given,
     plan_learned,
 )

@@ -4,12 +4,14 @@ import os
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.decomposition import DictionaryLearning, MiniBatchDictionaryLearning, SparseCoder
 
 from .archive import MAX_BYTES, read_archive, write_archive
 from .classifier import LayeredThresholdingClassifier
 from .coder import ConvSparseCoder
 from .denoiser import GradientFlowDenoiser
 from .layered import LayeredThresholdingTransformer
+from .patch_denoiser import PatchDenoiser
 
 # All that a file can make `load` build.
 _CLASSES = {
@@ -19,6 +21,10 @@ _CLASSES = {
         GradientFlowDenoiser,
         LayeredThresholdingClassifier,
         LayeredThresholdingTransformer,
+        PatchDenoiser,
+        DictionaryLearning,
+        MiniBatchDictionaryLearning,
+        SparseCoder,
     )
 }
 

@@ -82,3 +82,15 @@ def check_values(values: Mapping[str, Any], rules: Mapping[str, Rule] = SHARED_R
         rule = rules.get(name) or SHARED_RULES[name]
         if not rule.accepts(value):
             raise ValueError(f"{name} must be {rule.description}; got {value!r}.")
+
+
+def per_layer(value: Any, n_layers: int, name: str) -> list[Any]:
+    """One value for each layer."""
+    if not is_sequence(value):
+        return [value] * n_layers
+    if len(value) != n_layers:
+        raise ValueError(
+            f"{name} has {len(value)} entries, but the model has {n_layers} "
+            f"layer{'s' * (n_layers > 1)}. Give one value, or one for each layer."
+        )
+    return list(value)

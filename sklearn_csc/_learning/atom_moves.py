@@ -1,16 +1,19 @@
 """Starting atoms, and the jumps that gradient steps cannot make: new atoms and recentred ones."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from .._ops.convolution import analyse, overlaps, unit_norm
 from .._ops.geometry import Shape, spatial_axes
 from .._ops.patches import draw_corners, patch_view
+from .._ops.sparse import Codes
 
 _POOL_SIZE = 256
 _TRIES = 6  # random patches for each one that is kept
 _DUPLICATE = 0.95
-_QUIET = 0.01  # of an atom's energy
+_QUIET = 0.004  # of an atom's energy
+_EXTENSION_CODES = 100
 
 
 def candidate_patches(
@@ -77,17 +80,33 @@ def duplicates(atoms: np.ndarray, usage: np.ndarray, positive: bool) -> np.ndarr
     return ((likeness > _DUPLICATE) & (ranks[:, None] < ranks)).any(axis=1)
 
 
-def centring_shifts(atoms: np.ndarray) -> np.ndarray:
-    """The ``(K, rank)`` shifts that even out the quiet margins of a waveform at an edge."""
+def extend_atoms(
+    atoms: np.ndarray, residuals: np.ndarray, codes: Codes, stride: int | Shape
+) -> np.ndarray:
+    """Widen the atoms on each side by what the residual holds, on average, around their codes."""
+    size = np.array(atoms.shape[2:])
+    margin = size // 3
+    wide = tuple(size + 2 * margin)
+    pads = [(0, 0)] * 2 + list(zip(size // 2 + margin, size + margin, strict=True))
+    view = patch_view(np.nan_to_num(np.pad(residuals, pads), copy=False), wide)
+    extended = np.zeros((*atoms.shape[:2], *wide), atoms.dtype)
+    for k in np.unique(codes.atoms):
+        own = np.flatnonzero(codes.atoms == k)
+        some = codes.select(own[np.argsort(-np.abs(codes.values[own]))[:_EXTENSION_CODES]])
+        patches = view[some.samples, *(some.positions * stride).T]
+        extended[k] = np.tensordot(some.values, patches, 1) / np.square(some.values).sum()
+    extended[:, :, *map(slice, margin, margin + size)] = atoms
+    return extended
+
+
+def centring_shifts(extended: np.ndarray, atom_shape: Shape) -> np.ndarray:
+    """``(K, rank)`` shifts to the middle one of the windows that hold nearly the most energy."""
     shifts = []
-    for profile in _profiles(atoms):
-        size = profile.shape[1]
-        limit = min(_QUIET, 0.1 / size**0.5)
-        before, after = (
-            (np.cumsum(p, axis=1) < limit).sum(axis=1) for p in (profile, profile[:, ::-1])
-        )
-        at_edge = np.minimum(before, after) <= size // 10
-        shifts.append(at_edge * np.sign(after - before) * ((np.abs(after - before) + 1) // 2))
+    for profile, size in zip(_profiles(extended), atom_shape, strict=True):
+        held = sliding_window_view(profile, size, axis=1).sum(axis=2)
+        good, margin = held >= held.max(axis=1, keepdims=True) - _QUIET, held.shape[1] // 2
+        middles = np.rint((good * np.arange(-margin, margin + 1)).sum(axis=1) / good.sum(axis=1))
+        shifts.append(-middles * (~good[:, margin] | (np.abs(middles) > size / 10)))
     return np.stack(shifts, axis=-1)
 
 

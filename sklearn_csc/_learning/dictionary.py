@@ -13,10 +13,11 @@ import numpy as np
 from .._kernels.lasso import Entries
 from .._models.greedy import Limits, solve_greedily
 from .._models.lasso import converge, improve
-from .._models.working_set import Dictionary, WorkingSet, to_codes, to_entries
+from .._models.working_set import Dictionary, WorkingSet, synthesise_sparse, to_codes, to_entries
 from .._ops.geometry import per_axis
+from .._ops.sparse import Codes
 from .._ops.threads import Runner
-from .atom_moves import centring_shifts, duplicates, pick_atoms, shift_atoms
+from .atom_moves import centring_shifts, duplicates, extend_atoms, pick_atoms, shift_atoms
 from .atom_step import Statistics, collect_statistics, curvature, improve_atoms, project
 
 Mapper = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
@@ -24,7 +25,7 @@ Mapper = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
 _COLD_ROUNDS, _SWEEPS = 3, 4
 _MOMENTUM = 0.7
 _JUMP_EVERY = 6  # rounds; a jump has as long to pay off
-_STALL = 2e-4  # relative gain over that many rounds
+_SLOW, _STALL = 1e-3, 2e-4  # relative gains over that many rounds
 
 
 class Task(NamedTuple):
@@ -85,6 +86,25 @@ def code_batches(
     return Iterate(atoms, found, objective, Statistics._make(totals))
 
 
+def _codes(task: Task, best: Iterate, batches: list[np.ndarray], index: int) -> Codes:
+    batch, entries = batches[index], best.entries[index]
+    assert entries is not None
+    grid = task.dictionary.grid(batch.shape[1:], batch.dtype)
+    return to_codes(grid, entries, len(batch), len(best.atoms))
+
+
+def _centring_shifts(task: Task, best: Iterate, batches: list[np.ndarray]) -> np.ndarray:
+    """In code positions, judged on the largest batch."""
+    index = int(np.argmax([batch.size for batch in batches]))
+    dictionary, codes = (
+        task.dictionary._replace(atoms=best.atoms),
+        _codes(task, best, batches, index),
+    )
+    residuals = batches[index] - synthesise_sparse(dictionary, codes, batches[index].shape[2:])
+    extended = extend_atoms(best.atoms, residuals, codes, dictionary.stride)
+    return np.fix(centring_shifts(extended, best.atoms.shape[2:]) / dictionary.stride).astype(int)
+
+
 def _jump(
     task: Task,
     best: Iterate,
@@ -102,10 +122,9 @@ def _jump(
             pool, atoms[~replaced], replaced.sum(), dictionary.positive, rng
         )
     moved: list[Entries | None] = []
-    for batch, entries in zip(batches, best.entries, strict=True):
-        assert entries is not None
+    for index, batch in enumerate(batches):
         grid = dictionary.grid(batch.shape[1:], batch.dtype)
-        codes = to_codes(grid, entries, len(batch), len(atoms))
+        codes = _codes(task, best, batches, index)
         positions = codes.positions - shifts[codes.atoms]
         kept = ((positions >= 0) & (positions < grid.code_shape)).all(axis=1) & ~replaced[
             codes.atoms
@@ -136,16 +155,17 @@ def learn_atoms(
             project(stepped + _MOMENTUM * (stepped - previous), task.rank1) if done > 2 else stepped
         )
         previous, entries = stepped, current.entries
-        if (done % _JUMP_EVERY == 0 and done + _JUMP_EVERY <= max_rounds + 1) or done == 1:
-            usage = best.statistics.usage
-            stalled, checked = checked - best.objective <= _STALL * best.objective, best.objective
+        if done == 1 or (done % _JUMP_EVERY == 0 and done + _JUMP_EVERY <= max_rounds + 1):
+            usage, gain = best.statistics.usage, checked - best.objective
+            stalled, checked = gain <= _STALL * best.objective, best.objective
             if stalled and (failures > 1 or not usage.any()):
                 return
             replaced, shifts = usage == 0, np.zeros((len(atoms), len(stride)), int)
-            if done > 1 and failures < 2:
+            # While plain rounds still gain much, they are the better use of the time.
+            if failures < 2 and (gain <= _SLOW * best.objective or 2 * done >= max_rounds > 2):
                 replaced |= duplicates(best.atoms, usage, positive)
                 if failures == 0:
-                    shifts = np.fix(centring_shifts(best.atoms) / stride).astype(int)
+                    shifts = _centring_shifts(task, best, batches)
                 if stalled and not shifts.any():
                     replaced[usage.argmin()] = True
             if replaced.any() or shifts.any():

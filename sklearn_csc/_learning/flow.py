@@ -21,7 +21,7 @@ from .._models.flow import (
 from .._ops.cosines import cosine_atoms, from_cosines, to_cosines
 from .._ops.geometry import Shape, spatial_axes
 from .._ops.threads import Runner
-from .minibatch import Weights, add_up, descend, through_unit_norm
+from .minibatch import Rates, Weights, add_up, descend, through_unit_norm
 
 # Each activation is ``t·v·p(v)`` with ``v = (1 + t²/knee²)^−½``; this is ``p`` at the start.
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -70,11 +70,17 @@ def _unit_gain(flow: Flow) -> float:
     return share * _KNEE**2 / n_frames * flow.mixing.shape[2] / flow.mixing.shape[1]
 
 
+def _free(flow: Flow) -> np.ndarray:
+    """Flag the cosines that may move. The skip flow's filters keep a mean of exactly zero."""
+    is_constant = np.arange(flow.filters[0, 0].size) % flow.filters[0, 0, 0].size == 0
+    return ~is_constant | flow.autoencoder
+
+
 def to_weights(flow: Flow) -> Weights:
     """The unconstrained weights that Adam moves."""
     cosines = to_cosines(flow.filters.astype(float), flow.filters.ndim - 2)
     return {
-        "cosines": cosines.reshape(*cosines.shape[:2], -1),
+        "cosines": cosines.reshape(*cosines.shape[:2], -1) * _free(flow),
         "roots": np.sqrt(flow.mixing, dtype=float),
         "values": flow.polynomials @ np.linalg.inv(_VALUES_TO_POWERS) / _unit_gain(flow),
         "data_weights": flow.data_weights.astype(float),
@@ -145,10 +151,8 @@ def differentiate(
     loss, gradients = add_up(run(partial(_backpropagate, flow, steps, for_filters), pairs))
     if for_filters:
         d_filters = gradients["filters"]
-        if not flow.autoencoder:
-            d_filters -= d_filters.mean(tuple(range(3, d_filters.ndim)), keepdims=True)
         d_cosines = to_cosines(d_filters, d_filters.ndim - 2).reshape(weights["cosines"].shape)
-        return loss, {"cosines": through_unit_norm(weights["cosines"], d_cosines)}
+        return loss, {"cosines": through_unit_norm(weights["cosines"], d_cosines) * _free(flow)}
     return loss, {
         "roots": 2 * weights["roots"] * gradients["mixing"],
         "values": gradients["polynomials"] @ _VALUES_TO_POWERS.T * _unit_gain(flow),
@@ -161,11 +165,13 @@ def train_flow(
     draw_pairs: Callable[[], list[Pair]],
     n_updates: int,
     rate: float,
-    learn_shape: bool,
+    activation: str,
     run: Runner,
 ) -> Iterator[tuple[float, Callable[[], Flow]]]:
     """Yield each update's mean loss, with a function that builds the flow as it then stands."""
-    weights = to_weights(flow)
+    weights, learn_shape = to_weights(flow), activation == "learned"
+    # A fixed activation's values move together and in proportion: only its height changes.
+    shape = ACTIVATIONS[activation]((_NODES + 1) / 2)
 
     def alternate(update: int) -> tuple[float, Weights]:
         pairs = draw_pairs()
@@ -173,11 +179,11 @@ def train_flow(
         if flow.tied:
             gradients.pop("data_weights", None)
         if "values" in gradients and not learn_shape:
-            # A fixed activation keeps its shape: only its height and its knee move.
-            common = (gradients["values"] * weights["values"]).sum(axis=-1, keepdims=True)
-            gradients["values"] = common * np.ones(N_COEFFICIENTS)
+            gradients["values"] = (gradients["values"] @ shape)[..., None] * np.ones_like(shape)
         return loss / len(pairs), gradients
 
-    rates = {name: rate * value for name, value in _RATES.items()}
+    rates: Rates = {name: rate * value for name, value in _RATES.items()}
+    if not learn_shape:
+        rates["values"] = rates["values"] * shape
     for loss in descend(weights, alternate, rates, n_updates):
         yield loss, partial(to_flow, weights, flow)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 Weights = dict[str, np.ndarray]
+Rates = dict[str, float | np.ndarray]
 _MOMENTUM, _MEMORY = 0.9, 0.995
 _WARM_UP = 0.02  # share of the updates
 _CLIP = 3.0  # times the usual norm of the gradient
@@ -14,7 +15,7 @@ _CLIP = 3.0  # times the usual norm of the gradient
 def descend(
     weights: Weights,
     differentiate: Callable[[int], tuple[float, Weights]],
-    rates: dict[str, float],
+    rates: Rates,
     n_updates: int,
 ) -> Iterator[float]:
     """Update ``weights`` in place, and yield each minibatch's loss.

@@ -92,7 +92,7 @@ def stein_risks(
         remove_noise(flow, inputs, assumed, probe.dtype, run) - inputs
         for inputs in (signals, signals + _PROBE * probe)
     )
-    risk = change**2 + scale**2 + 2 * probe * (probed - change) / _PROBE
+    risk = change**2 - scale**2 + 2 * probe * (probe + (probed - change) / _PROBE)
     return risk.reshape(len(signals), -1).mean(axis=1)
 
 

@@ -38,11 +38,15 @@ def merge_events(codes: Codes, atoms: np.ndarray, boundary: str, additive: bool)
     codes = codes.select(np.argsort(-np.abs(codes.values), kind="stable"))
     reach, wraps = np.array(atoms.shape[2:]) - 1, boundary == "circular"
     strong, weak, lags = _neighbours(codes, reach, wraps)
-    likeness = overlaps(atoms)[codes.atoms[strong], codes.atoms[weak], *(lags + reach).T]
+    table, pair = overlaps(atoms), (codes.atoms[strong], codes.atoms[weak])
+    likeness = table[*pair, *(lags + reach).T]
+    halfway = table[*pair, *(lags - np.fix(lags / 2).astype(int) + reach).T]
     shares = additive * likeness * codes.values[weak]
 
     # An entry's share goes to the strongest entry that looks like it, and on from there.
-    alike = np.abs(likeness) > _SAME_WAVEFORM
+    # A widened waveform is coded by two copies of its atom, one on each side of it.
+    flanks = np.equal(*pair) & (halfway > _SAME_WAVEFORM) & (likeness > 0)
+    alike = flanks | (np.abs(likeness) > _SAME_WAVEFORM)
     parents = np.arange(len(codes.values))
     np.minimum.at(parents, weak[alike], strong[alike])
     while (parents[parents] != parents).any():

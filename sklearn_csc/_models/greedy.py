@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from .._kernels.lasso import Plan
 from .._ops.convolution import overlaps
-from .._ops.geometry import Shape, box_offsets, code_shape, per_axis
+from .._ops.geometry import Shape, box_offsets, per_axis
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
 from .working_set import Dictionary, WorkingSet, to_entries
@@ -24,11 +24,6 @@ class Limits(NamedTuple):
 
     stripe_nonzeros: int | None = None
     error: float | None = None  # ℓ2, for each sample
-
-
-def stripe_shape(atom_shape: Shape, stride: int | Shape) -> Shape:
-    """The code positions whose atoms touch the patch under one atom."""
-    return tuple(2 * size - 1 for size in code_shape(atom_shape, stride))
 
 
 def cross_talk(atoms: np.ndarray, stride: int | Shape) -> np.ndarray:

@@ -30,6 +30,11 @@ def code_shape(shape: Shape, stride: int | Shape = 1) -> Shape:
     return tuple(-(-n // s) for n, s in zip(shape, per_axis(stride, len(shape)), strict=True))
 
 
+def stripe_shape(atom_shape: Shape, stride: int | Shape) -> Shape:
+    """The code positions whose atoms touch the patch under one atom."""
+    return tuple(2 * size - 1 for size in code_shape(atom_shape, stride))
+
+
 def box_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
     """All sums of one offset from each axis, in C order."""
     return reduce(np.add.outer, offsets, np.zeros((), np.intp)).ravel()
@@ -174,7 +179,7 @@ class Grid:
     @cached_property
     def lag_shape(self) -> Shape:
         """The lags, in code positions, at which two atoms overlap."""
-        return tuple(2 * n - 1 for n in code_shape(self.atom_shape, self.stride))
+        return stripe_shape(self.atom_shape, self.stride)
 
     @cached_property
     def lag_rows(self) -> np.ndarray:

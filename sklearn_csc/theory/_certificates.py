@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._inputs import parameters as rules
-from ..datasets import _per_layer
+from .._inputs.parameters import per_layer
 from . import _guarantees as guarantees
 from ._model import Model, read_model
 from ._premises import Premises, read_noise, read_premises
@@ -31,7 +31,7 @@ def _read_betas(beta: Any, model: Model, pursuit: str) -> list[guarantees.Betas]
         # Where each atom has its own threshold, beta_ is only their median.
         used = model.setting("thresholds_") or np.ravel(model.setting("beta_"))
         return [(float(np.min(values)), float(np.max(values))) for values in used]
-    values = _per_layer(beta, len(model.atoms), "beta")
+    values = per_layer(beta, len(model.atoms), "beta")
     for value in values:
         rules.check_values({"beta": value}, _RULES)
     return [

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._inputs import parameters as rules
+from .._inputs.parameters import per_layer
 from .._inputs.signals import check_atoms_match, read_signals
-from .._models.greedy import Limits, refit_support, solve_greedily, stripe_counts, stripe_shape
+from .._models.greedy import Limits, refit_support, solve_greedily, stripe_counts
 from .._models.working_set import Dictionary
 from .._ops.convolution import analyse, synthesise
+from .._ops.geometry import stripe_shape
 from .._ops.sparse import Codes
-from ..datasets import _expand, _per_layer
+from ..datasets import _expand
 from ._measures import compose, most_nonzeros
 from ._model import Model, read_plain_model
 
@@ -165,8 +167,8 @@ def solve_dcp(
     stack = read_plain_model(model, channel_axis, stride)
     n_layers = len(stack.atoms)
     errors = max_error if rules.is_sequence(max_error) else [max_error] + [0] * (n_layers - 1)
-    sparsities = _per_layer(max_stripe_nonzeros, n_layers, "max_stripe_nonzeros")
-    limits = list(map(Limits, sparsities, _per_layer(errors, n_layers, "max_error")))
+    sparsities = per_layer(max_stripe_nonzeros, n_layers, "max_stripe_nonzeros")
+    limits = list(map(Limits, sparsities, per_layer(errors, n_layers, "max_error")))
     for layer in limits:
         rules.check_values(dict(zip(_RULES, layer, strict=True)), _RULES)
     signals = read_signals(X, stack.channel_axis, stack.setting("signal_shape"))

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._inputs import parameters as rules
 from .._inputs.signals import as_numbers, channels_back, check_finite, read_atoms
-from .._models.greedy import cross_talk, stripe_counts, stripe_shape, window_sums
+from .._models.greedy import cross_talk, stripe_counts, window_sums
 from .._ops.convolution import synthesise, unit_norm
-from .._ops.geometry import Shape
+from .._ops.geometry import Shape, stripe_shape
 from ._model import Model, read_plain_model, read_size
 
 Size = int | Sequence[int]

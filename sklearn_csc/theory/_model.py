@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
+from .._inputs.parameters import per_layer
 from .._inputs.signals import read_atoms
 from .._ops.geometry import Shape, per_axis
-from ..datasets import _per_layer
 
 
 class Model(NamedTuple):
@@ -64,7 +64,7 @@ def read_model(model: Any, channel_axis: int | None, stride: Any) -> Model:
         for i, layer in enumerate(model)
     ]
     rank = atoms[0].ndim - 2
-    strides = [read_size(step, rank, "stride") for step in _per_layer(stride, len(atoms), "stride")]
+    strides = [read_size(step, rank, "stride") for step in per_layer(stride, len(atoms), "stride")]
     dtype = np.result_type(*atoms)
     result = Model([a.astype(float) for a in atoms], strides, channel_axis, dtype, estimator)
     for i in range(1, len(atoms) if result.setting("link_") is None else 0):

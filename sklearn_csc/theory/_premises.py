@@ -8,9 +8,9 @@ import numpy as np
 
 from .._inputs import parameters as rules
 from .._inputs.signals import as_numbers, channels_first, check_finite
-from .._models.greedy import cross_talk, stripe_shape
+from .._models.greedy import cross_talk
 from .._ops.convolution import synthesise, unit_norm
-from .._ops.geometry import Shape
+from .._ops.geometry import Shape, stripe_shape
 from ..datasets import _AMPLITUDE_RANGE
 from ._measures import coherence, largest_norm, most_nonzeros
 from ._model import Model

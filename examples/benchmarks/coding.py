@@ -1,0 +1,180 @@
+"""Coding beside SPORCO and alphacsc: time to 0.1% above the optimum, one thread each."""
+
+import itertools
+
+import numpy as np
+import sporco.fft
+from common import read_ecg, run_parts, timed
+from scipy import fft, ndimage, stats
+from skimage import color
+from skimage import data as photos
+from sporco.admm.cbpdn import ConvBPDN
+from sporco.signal import tikhonov_filter
+from threadpoolctl import threadpool_limits
+
+from sklearn_csc import ConvSparseCoder
+
+TOLERANCES = (0.2, 0.1, 0.07, 0.05, 0.035, 0.025, 0.018, 0.012, 0.008, 0.005, 0.002, 0.001)
+EXACT = {"beta_scale": "absolute", "baseline": None, "channel_axis": -1, "boundary": "circular"}
+sporco.fft.pyfftw_threads = 1
+
+
+def high_pass(photo):
+    """A photo as SPORCO's manual prepares it, with a channel axis."""
+    return tikhonov_filter(np.atleast_3d(photo).astype(np.float32), 5, 16)[1].astype(np.float32)
+
+
+def objective(signal, atoms, maps, beta, origin):
+    """Computed by FFT in double precision, apart from both solvers. Maps are (K, *spatial)."""
+    shape, axes = signal.shape[:-1], range(1, signal.ndim)
+    spectra = fft.rfftn(atoms.astype(float), shape, axes) * fft.rfftn(maps, axes=axes)[..., None]
+    axes = tuple(range(len(shape)))
+    model = np.roll(fft.irfftn(spectra.sum(axis=0), shape, axes), -origin, axes)
+    return np.sum((signal - model) ** 2) / 2 + beta * np.abs(maps).sum(dtype=float)
+
+
+def time_ours(coder, signal, measure):
+    """The target, and the seconds at the loosest tol that meets it and at the default."""
+    default = timed(lambda: coder.encode([signal]), 2)[1]
+    target = 1.001 * measure(coder.set_params(tol=3e-4).encode([signal])[0])
+    for tol in TOLERANCES:
+        if measure(coder.set_params(tol=tol).encode([signal])[0]) <= target:
+            return target, timed(lambda: coder.encode([signal]), 3)[1], default
+    raise RuntimeError("no tolerance reached the target")
+
+
+def time_sporco(signal, atoms, beta, target):
+    """The better of two choices of rho. The objective's own cost is left out."""
+    rank, best = signal.ndim - 1, 120.0
+    dictionary = np.moveaxis(atoms, 0, -1)
+    data = (
+        (dictionary[..., 0, :], signal[..., 0]) if signal.shape[-1] == 1 else (dictionary, signal)
+    )
+    for choice in ({}, {"rho": 50 * beta + 0.5, "AutoRho": {"Enabled": False}}):
+        options = ConvBPDN.Options({"FastSolve": True, "MaxMainIter": 4, "RelStopTol": 0, **choice})
+        solver, spent = ConvBPDN(*data, beta, options, dimK=0, dimN=rank), 0.0
+        while spent < best:
+            spent += timed(solver.solve)[1]
+            maps = np.moveaxis(solver.getcoef().reshape(*signal.shape[:-1], -1), -1, 0)
+            if objective(signal, atoms, maps, beta, 0) <= target:
+                best = min(best, spent)
+                break
+            options["MaxMainIter"] = max(4, solver.k // 12)
+    return best
+
+
+def compare(name, signal, atoms, beta):
+    coder = ConvSparseCoder(dictionary=atoms, beta=beta, **EXACT).fit([signal])
+    origin = atoms.shape[1] // 2
+    target, ours, default = time_ours(
+        coder, signal, lambda z: objective(signal, atoms, z, beta, origin)
+    )
+    peer = time_sporco(signal, atoms, beta, target)
+    print(
+        f"{name:24} β={beta:<5} ours {ours:6.3f} s  SPORCO {peer:6.2f} s  {peer / ours:5.0f}×  "
+        f"({peer / default:.0f}× at the default tol)",
+        flush=True,
+    )
+    return peer / ours, peer / default
+
+
+def learn_atoms(signals, n_atoms, size):
+    coder = ConvSparseCoder(n_atoms, size, beta=0.1, max_iter=20, random_state=0, **EXACT)
+    return coder.fit(signals).components_
+
+
+def images_and_volume(_):
+    crop = np.s_[100:260, 150:310]
+    tests = {"smooth": photos.astronaut()[crop], "textured": photos.immunohistochemistry()[crop]}
+    training = [photo[50:250, 100:300] for photo in (photos.coffee(), photos.chelsea())]
+    ratios = []
+    for kind, (size, n_atoms) in itertools.product(
+        ("grey", "colour"), {5: 32, 8: 64, 12: 36}.items()
+    ):
+        convert = color.rgb2gray if kind == "grey" else lambda photo: photo / 255
+        atoms = learn_atoms([high_pass(convert(photo)) for photo in training], n_atoms, size)
+        signals = {name: high_pass(convert(photo)) for name, photo in tests.items()}
+        if kind == "grey":
+            signals["textured"] = high_pass(photos.grass()[crop] / 255)
+        for (name, signal), beta in itertools.product(signals.items(), (0.2, 0.05, 0.01)):
+            ratios.append(compare(f"{name} {kind} {size}×{size}", signal, atoms, beta))
+
+    blobs = [photos.binary_blobs(40, 0.15, 3, rng=seed).astype(np.float32) for seed in (0, 1)]
+    volumes = [
+        (ndimage.gaussian_filter(v, 0.7) - ndimage.gaussian_filter(v, 2))[..., None] for v in blobs
+    ]
+    ratios.append(compare("volume 5×5×5", volumes[1], learn_atoms(volumes[:1], 16, 5), 0.05))
+    print(f"least {np.min(ratios, axis=0).round(1)}, geometric mean {stats.gmean(ratios).round(1)}")
+
+
+def prepare_ecg(data, name):
+    """Leads less their slow drift. Zeros at the ends make the two boundaries agree."""
+    signal = read_ecg(data, name)["signal"][:, :108_000].astype(float)
+    return np.pad(signal - ndimage.uniform_filter1d(signal, 601), [(0, 0), (300, 300)])
+
+
+def recordings(data):
+    for name in ("mitbih", "ptb"):
+        compare_recording(name, prepare_ecg(data, name))
+
+
+def compare_recording(name, signal):
+    from alphacsc.update_z_multi import update_z_multi
+    from alphacsc.utils.dictionary import get_lambda_max
+
+    options = {"positive": True, "baseline": None, "channel_axis": 0}
+    atoms = ConvSparseCoder(8, 144, random_state=0, **options).fit([signal]).components_
+    beta = 0.1 * get_lambda_max(signal[None], atoms).max()
+
+    def measure(maps, origin=72):
+        maps = np.pad(maps, [(0, 0), (0, signal.shape[1] - maps.shape[1])])
+        return objective(signal.T, atoms.swapaxes(1, 2), maps, beta, origin)
+
+    coder = ConvSparseCoder(dictionary=atoms, beta=beta, beta_scale="absolute", **options)
+    target, ours, default = time_ours(coder.fit([signal]), signal, measure)
+
+    def solve(tol):
+        settings = {"tol": tol, "max_iter": 10**9}
+        return update_z_multi(signal[None], atoms, beta, solver="lgcd", solver_kwargs=settings)[0][
+            0
+        ]
+
+    solve(1.0)
+    for tol in 0.3 * 0.6 ** np.arange(20):
+        maps, peer = timed(lambda tol=tol: solve(tol))
+        if measure(maps, 0) <= target:
+            break
+    print(
+        f"{name}, {len(signal)} leads: ours {ours:.3f} s  alphacsc {peer:.2f} s  {peer / ours:.0f}×  "
+        f"({peer / default:.0f}× at the default tol)"
+    )
+
+
+def threads(_):
+    photo = np.tile(photos.camera(), (3, 3))
+    batch = np.array([np.roll(photos.camera(), 37 * i, 0)[:256, :256] for i in range(32)])
+    coder = ConvSparseCoder(max_iter=10, sparse_output=True, random_state=0).fit([photos.camera()])
+    for name, X in (("32 photos of 256²", batch), ("one photo of 1536²", [photo])):
+        one, two = (
+            timed(lambda X=X, n=n: coder.set_params(n_jobs=n).transform(X), 5)[1] for n in (1, 2)
+        )
+        print(f"{name}: one thread {one:.2f} s, two {two:.2f} s, {one / two:.2f}×")
+
+
+def beats(data):
+    record = read_ecg(data, "mitbih")
+    for lead, raw in enumerate(record["signal"]):
+        spoilt = raw + 1000 + 3 * np.sin(np.arange(len(raw)) / record["rate"] * 2 * np.pi / 10)
+        spoilt[50_000] += 100 * np.abs(raw).max()
+        for start in range(10_000, len(raw), 40_000):
+            spoilt[start : start + 100] = np.nan
+        for name, signal in (("raw", raw), ("offset, drift, gaps and a spike", spoilt)):
+            coder = ConvSparseCoder(n_components=1, atom_size=200, nan_policy="omit")
+            found = coder.fit([signal]).find_events([signal]).position
+            hits = (np.abs(found - record["beats"]).min(axis=0) <= 0.05 * record["rate"]).sum()
+            print(f"lead {lead}, {name}: F1 {2 * hits / (len(found) + len(record['beats'])):.4f}")
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        run_parts(__doc__, images_and_volume, recordings, threads, beats)

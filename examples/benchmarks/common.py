@@ -1,0 +1,66 @@
+"""What the benchmarks share: their options, the public data sets, and timing."""
+
+import argparse
+import gzip
+import time
+from pathlib import Path
+
+import numpy as np
+from skimage.io import imread
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+
+
+def run_parts(description, *parts):
+    """Run the functions named on the command line, or all, on the data folder."""
+    names = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(names)}")
+    parser.add_argument("--data", type=Path, help="laid out as the benchmarks page describes")
+    args = parser.parse_args()
+    for name in args.parts or names:
+        print(f"== {name}", flush=True)
+        names[name](args.data)
+
+
+def timed(function, repeats=1):
+    """The result, and the least time in seconds."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+def read_photos(folder):
+    return [imread(path) for path in sorted(folder.iterdir())]
+
+
+def read_ecg(data, name):
+    """A record with its signal as (leads, time)."""
+    return dict(np.load(next((data / "ecg").glob(f"{name}*.npz"))))
+
+
+def read_images(data, name):
+    """X_train, y_train, X_test, y_test of "mnist" or "fashion"."""
+    if name == "mnist":
+        stored = np.load(data / "mnist.npz")
+        arrays = [stored[key] for key in ("X_train", "y_train", "X_test", "y_test")]
+    else:
+        arrays = [
+            np.frombuffer(gzip.decompress((FASHION / file).read_bytes()), np.uint8, offset=skip)
+            for split in ("train", "t10k")
+            for file, skip in (
+                (f"{split}-images-idx3-ubyte.gz", 16),
+                (f"{split}-labels-idx1-ubyte.gz", 8),
+            )
+        ]
+    return [array if i % 2 else array.reshape(-1, 28, 28) for i, array in enumerate(arrays)]
+
+
+def read_ucr(data):
+    """Yield each set's name, X_train, y_train, X_test and y_test."""
+    for path in sorted((data / "ucr").glob("*_TRAIN.tsv")):
+        train, test = np.loadtxt(path), np.loadtxt(str(path).replace("_TRAIN", "_TEST"))
+        yield path.stem.split("_")[0], train[:, 1:], train[:, 0], test[:, 1:], test[:, 0]

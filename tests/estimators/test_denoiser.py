@@ -1,0 +1,186 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import directional_derivative, psnr, smooth_images
+from scipy import ndimage
+from skimage import data
+from sklearn.model_selection import GridSearchCV
+
+from sklearn_csc import GradientFlowDenoiser, denoise, estimate_noise, load, psnr_scorer
+
+FLOWS = ["skip", "autoencoder"]
+PHOTO = data.camera()[60:316, 150:406]
+
+
+def noisy_copy(clean, level=25, seed=1):
+    return clean + np.random.default_rng(seed).normal(0, level, np.shape(clean))
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+@pytest.mark.parametrize("activation", ["learned", "huber", "student"])
+@pytest.mark.parametrize(("shape", "size"), [((13,), 4), ((6, 5), 3), ((3, 4, 3), (2, 3, 2))])
+def test_a_step_is_a_gradient_step_with_a_symmetric_jacobian(flow, activation, shape, size, rng):
+    X = rng.standard_normal((1, 2, *shape))
+    model = GradientFlowDenoiser(
+        5,
+        size,
+        n_steps=2,
+        flow=flow,
+        activation=activation,
+        noise_std=0.7,
+        channel_axis=0,
+        random_state=0,
+    ).fit(X)
+    gradient, impulses = model.energy_gradient(X), np.eye(X.size).reshape(-1, *X.shape[1:])
+    assert_allclose(
+        gradient.ravel(), directional_derivative(model.energy, X, impulses, 1e-5), atol=1e-6
+    )
+    assert_allclose(model.trajectory(X)[1], X - gradient, atol=1e-12)
+    jacobian = directional_derivative(lambda u: model.trajectory(u)[1], X, impulses).reshape(
+        X.size, -1
+    )
+    assert_allclose(jacobian, jacobian.T, atol=1e-7)
+    assert abs(jacobian - np.eye(X.size)).max() > 0.01
+
+
+def test_a_step_equals_the_formula_written_with_ndimage(rng):
+    X = rng.standard_normal((1, 30, 31))
+    model = GradientFlowDenoiser(6, 3, activation="student", noise_std=1, random_state=0).fit(X)
+    energy = 0
+    for atom, width, polynomial in zip(
+        model.components_[0], model.mixing_[0].diagonal(), model.polynomials_[0], strict=True
+    ):
+        responses = ndimage.correlate(X[0], atom, mode="reflect")
+        energy += polynomial.sum() / 2 * np.log1p(width * responses**2).sum()
+    assert model.energy(X)[0] == pytest.approx(energy)
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+@pytest.mark.parametrize("gain", [1, 30])
+def test_a_tied_energy_never_rises(flow, gain, rng):
+    X = noisy_copy(smooth_images(rng, 3, 40, 40))
+    model = GradientFlowDenoiser(tied=True, flow=flow, n_steps=8, noise_std=25, random_state=0).fit(
+        X
+    )
+    model.polynomials_ = gain * model.polynomials_  # a unit step would overshoot
+    energies = np.array([model.energy(u) for u in model.trajectory(X)])
+    assert (np.diff(energies, axis=0) <= 1e-12 * abs(energies).max()).all()
+    assert (energies[-1] < energies[0]).all()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"tied": True}, {"activation": "huber"}, {"flow": "autoencoder"}], ids=str
+)
+@pytest.mark.parametrize("shape", [(3000,), (64, 64), (16, 16, 16)])
+def test_learns_from_noisy_data_alone(shape, options, rng):
+    clean = smooth_images(rng, 4, *shape)
+    noisy = noisy_copy(clean)
+    model = GradientFlowDenoiser(max_iter=100, random_state=0, **options).fit(noisy)
+    assert model.noise_std_ == pytest.approx(25, rel=0.1)
+    assert psnr(clean, model.transform(noisy)) > psnr(clean, noisy) + 3
+    assert_allclose(model.trajectory(noisy)[-1], model.transform(noisy))
+
+
+@pytest.mark.parametrize("teacher", ["clean", "clean at a known level", "pairs", "stream"])
+def test_other_teachers_prepare_for_new_noisy_data(teacher, rng):
+    clean, unseen = np.split(smooth_images(rng, 8, 64, 64), [6])
+    model = GradientFlowDenoiser(max_iter=1, random_state=0)
+    untrained = psnr(unseen, model.fit(clean).transform(noisy_copy(unseen)))
+    model.set_params(max_iter=150, noise_std=25 if "known" in teacher else "auto")
+    if teacher == "stream":
+        model.set_params(max_iter=1).fit(noisy_copy(clean[:1])).set_params(max_iter=50)
+        for seed, batch in enumerate(np.split(clean, 3)):
+            model.partial_fit(noisy_copy(batch, seed=seed))
+    else:
+        model.fit(noisy_copy(clean, seed=2), clean=clean) if teacher == "pairs" else model.fit(
+            clean
+        )
+    assert psnr(unseen, model.transform(noisy_copy(unseen))) > max(untrained + 0.5, 30)
+
+
+def test_a_checkpoint_resumes(rng, tmp_path):
+    X, path = noisy_copy(smooth_images(rng, 2, 40, 40)), tmp_path / "model.npz"
+    model = GradientFlowDenoiser(max_iter=200, checkpoint=path, random_state=0).fit(X)
+    resumed = load(path).set_params(warm_start=True, max_iter=1, learning_rate=1e-6).fit(X)
+    assert_allclose(resumed.transform(X), model.transform(X), atol=1e-2)
+
+
+def test_tiles_and_threads_leave_no_seams(monkeypatch):
+    noisy = noisy_copy(np.tile(PHOTO, (3, 1)))
+    whole = denoise(noisy)
+    assert_array_equal(denoise(noisy, n_jobs=2), whole)
+    monkeypatch.setattr("sklearn_csc._models.denoising._TILE_VALUES", 1000)
+    assert_allclose(denoise(noisy), whole, atol=2e-3)
+
+
+def test_score_estimates_the_error_and_finds_beta():
+    clean = np.array([PHOTO, data.coins()[:256, :256]], float)
+    noisy, grid = noisy_copy(clean), {"beta": [0.6, 1.0, 1.6]}
+    model = GradientFlowDenoiser(model="natural", noise_std=25).fit(noisy)
+    assert -model.score(noisy) == pytest.approx(
+        np.mean((model.transform(noisy) - clean) ** 2), rel=0.12
+    )
+    for scoring in (None, psnr_scorer):
+        assert GridSearchCV(model, grid, cv=2, scoring=scoring).fit(noisy, clean).best_params_ == {
+            "beta": 1.0
+        }
+    expected = np.mean(
+        [10 * np.log10(np.ptp(clean) ** 2 / np.mean(e**2)) for e in model.transform(noisy) - clean]
+    )
+    assert psnr_scorer(model, list(noisy), list(clean)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("blur", "gain"), [(0, 7), (0.5, 4), (0.7, 3.5)])
+def test_white_and_blurred_noise_is_measured_and_removed(blur, gain, rng):
+    noise = ndimage.gaussian_filter(rng.standard_normal(PHOTO.shape), blur)
+    noisy = PHOTO + 20 * noise / noise.std()
+    assert estimate_noise(noisy) == pytest.approx(20, rel=0.1)
+    assert psnr(PHOTO, denoise(noisy)) > 20 * np.log10(255 / 20) + gain
+
+
+def test_clipped_and_masked_regions_do_not_hide_the_noise():
+    noisy = noisy_copy(PHOTO, 15).clip(0, 255)
+    noisy[:60], noisy[:, :50] = 255, 0
+    assert estimate_noise(noisy) == pytest.approx(15, rel=0.1)
+
+
+@pytest.mark.parametrize("photo", [PHOTO, data.astronaut()[:200, :300], data.checkerboard()])
+def test_a_clean_photo_comes_back_nearly_unchanged(photo):
+    result = denoise(photo, channel_axis=-1 if photo.ndim == 3 else None)
+    assert result.dtype == np.uint8
+    assert np.std(result - photo.astype(float)) < 2.5
+
+
+def test_colour_keeps_its_dtype_layout_and_alpha():
+    clean = data.astronaut()[:128, 150:300]
+    noisy = noisy_copy(clean, 20).clip(0, 255).astype(np.uint8)
+    result = denoise(noisy, channel_axis=-1)
+    assert psnr(clean, result) > psnr(clean, noisy) + 7
+    assert_array_equal(denoise(noisy.transpose(2, 0, 1), channel_axis=0), result.transpose(2, 0, 1))
+    with_alpha = np.dstack([noisy, noisy[..., 0]])
+    assert_array_equal(denoise(with_alpha, channel_axis=2), np.dstack([result, noisy[..., 0]]))
+    wide = denoise(noisy.astype(np.uint16) * 257, channel_axis=-1)
+    assert wide.dtype == np.uint16
+    assert_allclose(wide / 257, result, atol=0.6)
+
+
+def test_edges_are_denoised_without_a_rim():
+    ramp = np.add.outer(np.linspace(100, 250, 90), np.zeros(80))
+    error = denoise(noisy_copy(ramp, 10)) - ramp
+    assert max(abs(edge.mean()) for edge in (error[0], error[-1], error[:, 0], error[:, -1])) < 4
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "cause"),
+    [
+        (np.ones((9, 9, 3)), {}, "channel_axis"),
+        (np.ones(50), {}, "one photo"),
+        (np.ones((5, 9, 9)), {}, "one photo"),
+        (np.full((9, 9), np.nan), {}, "NaN"),
+        (np.ones((9, 9)), {"noise_std": -1}, "noise_std"),
+        (np.ones((9, 9)), {"beta": -1}, "beta"),
+    ],
+)
+def test_denoise_names_the_cause(image, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        denoise(image, **options)

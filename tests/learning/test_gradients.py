@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from reference import directional_derivative, random_atoms
+
+from sklearn_csc._learning import flow, supervised
+from sklearn_csc._learning.atom_step import collect_statistics, curvature
+from sklearn_csc._models.lasso import converge
+from sklearn_csc._models.layered import Layer, Network, forward, pool_codes
+from sklearn_csc._models.working_set import Dictionary, WorkingSet
+from sklearn_csc._ops.convolution import synthesise
+from sklearn_csc._ops.pooling import Pooling
+from sklearn_csc._ops.threads import run_serially
+
+SHAPES = [((41,), (4,)), ((9, 11), (3, 2)), ((5, 4, 6), (2, 3, 3))]
+
+
+def check_gradients(loss, weights, gradients, directions):
+    for name, gradient in gradients.items():
+        slope = directional_derivative(
+            lambda value, name=name: loss({**weights, name: value}),
+            weights[name],
+            directions[name],
+            1e-7,
+        )
+        assert np.vdot(gradient, directions[name]) == pytest.approx(slope, rel=1e-4, abs=1e-7), name
+
+
+@pytest.mark.parametrize(("shape", "atom"), SHAPES)
+@pytest.mark.parametrize("autoencoder", [False, True])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("for_filters", [False, True])
+def test_flow_gradients_match_finite_differences(shape, atom, autoencoder, tied, for_filters, rng):
+    start = flow.initial_flow((3, 3, 5, 2, *atom), "learned", autoencoder, tied, rng)
+    weights = {k: v + 0.1 * rng.standard_normal(v.shape) for k, v in flow.to_weights(start).items()}
+    directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
+    if not autoencoder:  # its filters keep a zero mean
+        for values in (weights, directions):
+            values["cosines"][..., :: np.prod(atom)] = 0
+    pairs = [flow.Pair(*3 * rng.standard_normal((2, 2, 2, *shape)))]
+
+    def differentiate(values):
+        return flow.differentiate(values, start, pairs, for_filters, run_serially)
+
+    check_gradients(lambda w: differentiate(w)[0], weights, differentiate(weights)[1], directions)
+
+
+@pytest.mark.parametrize(("shape", "atom"), SHAPES)
+@pytest.mark.parametrize("threshold", ["soft", "hard", "nonnegative"])
+@pytest.mark.parametrize(
+    ("pooled", "stride", "boundary"), [(True, 1, "zero"), (False, 2, "circular")]
+)
+@pytest.mark.parametrize("pooling", [None, Pooling((1, 2), (0.0, 0.5))])
+def test_classifier_gradients_match_finite_differences(
+    shape, atom, threshold, pooled, stride, boundary, pooling, rng
+):
+    layers = [
+        Layer(
+            1.5 * random_atoms(rng, k, c, *atom),
+            stride,
+            rng.uniform(0.1, 0.3, k),
+            rng.uniform(1, 2, k),
+        )
+        for k, c in ((3, 2), (4, 6 if pooled else 3))
+    ]
+    start, signals = (
+        Network(layers, threshold, boundary, pooled),
+        rng.standard_normal((3, 2, *shape)),
+    )
+    codes = forward(start, signals)
+    n = codes[-1][0].size if pooling is None else pool_codes(start, pooling, shape, codes).shape[1]
+    head = supervised.Head(pooling, rng.random(n), rng.uniform(1, 2, n))
+    part = supervised.Labelled(
+        signals, np.array([0, 2, 1]), rng.random(3), 2.0 * rng.integers(2, size=(3, n))
+    )
+    weights = supervised.to_weights(start, n, 3, signals.dtype)
+    weights["coef"] = rng.standard_normal((3, n)) / n**0.5
+
+    def differentiate(values):
+        return supervised.backpropagate(supervised.to_network(values, start), head, values, part)
+
+    gradients = supervised.to_weight_gradients(differentiate(weights)[1], weights, start)
+    directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
+    check_gradients(lambda w: differentiate(w)[0], weights, gradients, directions)
+
+
+@pytest.mark.parametrize(
+    ("shape", "atom"), [((60,), (7,)), ((20, 24), (3, 4)), ((14, 14, 14), (2, 3, 3))]
+)
+@pytest.mark.parametrize("boundary", ["zero", "circular"])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("near_edges", [False, True])
+def test_statistics_bound_the_error_and_are_exact_away_from_edges(
+    shape, atom, boundary, stride, near_edges, rng
+):
+    signals = rng.standard_normal((2, 2, *shape))
+    if not near_edges:
+        inside = (..., *(slice(n + 2, -n - 2) for n in atom))
+        signals, kept = np.zeros_like(signals), signals[inside]
+        signals[inside] = kept
+    atoms, change = rng.standard_normal((2, 3, 2, *atom)) / 3
+    state = WorkingSet(Dictionary(atoms, boundary, stride), 3 * signals)
+    converge(state, 0.1, 1)
+    statistics, maps = collect_statistics(state), state.codes().to_maps()
+    before, after = (
+        np.sum((3 * signals - synthesise(maps, d, boundary, stride)) ** 2) / 2
+        for d in (atoms, atoms + change)
+    )
+    bound = np.vdot(change, curvature(statistics, change) / 2 - statistics.gradient)
+    assert after - before <= bound + 1e-9
+    assert near_edges or after - before == pytest.approx(bound, rel=1e-3)
