@@ -1,0 +1,271 @@
+"""`PatchDenoiser`."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, clone
+
+from .._inputs import parameters as rules
+from .._inputs.memory import allocate
+from .._inputs.signals import (
+    Signals,
+    channels_back,
+    channels_first,
+    check_rank,
+    choose_atom_shape,
+    compute_dtype,
+    refuse_unmarked_colour,
+)
+from .._models.denoising import normalise
+from .._ops.geometry import Shape, spatial_axes
+from .._ops.threads import Runner, run_serially
+from .base import SignalEstimator, all_or_nothing
+from .jobs import map_batches, progress
+from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise
+from .patch_models import (
+    NEEDS_SPAMS,
+    estimator_residuals,
+    fit_estimator,
+    learn_atoms,
+    pursuit_residuals,
+)
+from .patch_tiles import PatchTile, split_patch_tiles, tile_noise, windows
+from .spams import import_spams
+
+_DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)
+_SPAMS_PATCHES, _ESTIMATOR_PATCHES, _DRAWN_VALUES = 1 << 15, 5000, 1 << 24
+_NO_NOISE = 1e-12  # of a sample's range; dividing by less would overflow float32
+
+
+class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
+    """Denoise every overlapping patch on its own, and average the results.
+
+    Each patch loses its mean and is divided by the noise level before it is approximated, so the
+    result follows any unit or offset. Patches are made a tile at a time, in bounded memory.
+
+    Parameters
+    ----------
+    estimator : estimator or None, default=None
+        What approximates the patches: a denoiser or coder of this package, or a transformer of
+        flattened patches with ``inverse_transform``, such as scikit-learn's
+        ``MiniBatchDictionaryLearning``, ``SparseCoder`` or ``PCA``. It sees noise of level 1, so
+        **its penalties and thresholds are multiples of the noise level**. None learns a
+        dictionary with SPAMS and codes by error-constrained OMP, which needs the ``spams`` extra.
+    patch_size : int, tuple of int or "auto", default=8
+        The default shrinks to smaller samples. ``"auto"`` is 32, 8×8 or 4×4×4, which suits
+        recordings and volumes better.
+    stride : int or tuple of int, default=1
+        The step between patches. So that every value is covered, no step is longer than a patch,
+        and a last patch lies against the far edge.
+    noise_std : float or "auto", default="auto"
+        The level of white noise, in the data's units. ``"auto"`` takes the ``noise_std`` of
+        ``estimator`` if it has one, or else estimates it in each sample.
+    beta : float, default=1.0
+        The strength, as a multiple of the noise level.
+    n_components : int or "auto", default="auto"
+        The atoms to learn. ``"auto"`` leaves a given ``estimator`` its own number; for SPAMS and
+        8×8 patches it is 256 to 512, more on more data.
+    max_iter : int or "auto", default="auto"
+        The iterations of learning. ``"auto"`` leaves a given ``estimator`` its own number; SPAMS
+        takes at most 600 minibatches of 256 patches.
+    max_patches : int or "auto", default="auto"
+        The most patches drawn for learning. ``"auto"`` is 5,000 for a given ``estimator``, and
+        for SPAMS an eighth of all patches or 32,768 if that is more; either up to 64 MB of float32.
+    channel_axis : {None, 0, -1}, default=None
+        The axis of the channels, within one sample. A patch spans all channels.
+    signal_shape : tuple of int or None, default=None
+        The shape of one sample, when the rows of ``X`` are flattened samples.
+    n_jobs : int or None, default=None
+        Parallel jobs, as in joblib. The result does not depend on it.
+    random_state : int, generator or None, default=None
+        Seeds the learning, and an ``estimator`` that has no seed of its own.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    estimator_ : estimator or None
+        The fitted clone of ``estimator``.
+    components_ : ndarray of shape (n_components, *patch)
+        The unit-norm atoms, each laid out like a sample. Only with ``estimator=None``.
+    patch_shape_ : tuple of int
+        The spatial shape of a patch.
+    noise_std_ : float
+        The given level, or the typical level of the data given to ``fit``.
+    channel_noise_ : ndarray of shape (n_channels,)
+        The same for each channel.
+    n_iter_ : int
+        The minibatches that SPAMS took, or 1 for the one fit of ``estimator``.
+    """
+
+    _rules: ClassVar = {
+        "estimator": rules.NONE
+        | rules.Rule(
+            lambda value: (
+                not isinstance(value, type)
+                and all(hasattr(value, name) for name in ("get_params", "fit", "transform"))
+            ),
+            "an instance of a scikit-learn transformer",
+        ),
+        "patch_size": rules.AUTO | rules.SIZE,
+        "stride": rules.SIZE,
+        "beta": rules.NONNEGATIVE,
+        "n_components": rules.AUTO | rules.COUNT,
+        "max_patches": rules.AUTO | rules.COUNT,
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        patch_size: int | tuple[int, ...] | str = _DEFAULT_PATCH,
+        stride: int | tuple[int, ...] = 1,
+        noise_std: float | str = "auto",
+        *,
+        beta: float = 1.0,
+        n_components: int | str = "auto",
+        max_iter: int | str = "auto",
+        max_patches: int | str = "auto",
+        channel_axis: int | None = None,
+        signal_shape: tuple[int, ...] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.patch_size = patch_size
+        self.stride = stride
+        self.noise_std = noise_std
+        self.beta = beta
+        self.n_components = n_components
+        self.max_iter = max_iter
+        self.max_patches = max_patches
+        self.channel_axis = channel_axis
+        self.signal_shape = signal_shape
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from patches drawn at random from ``X``."""
+        if self.estimator is None:
+            import_spams(NEEDS_SPAMS)
+        signals, rng = self._read_first(X), self._new_rng()
+        self.patch_shape_ = self._choose_patch_shape(signals)
+        self._strides(signals)
+        self.channel_noise_ = pooled_levels(signals, self._noise_std())
+        self.noise_std_ = one_level(self.channel_noise_)
+        patches = self._draw_patches(signals, rng)
+        self.estimator_, self.n_iter_ = None, 1
+        if self.estimator is None:
+            atoms, self.n_iter_ = learn_atoms(patches, self.n_components, self.max_iter, rng)
+            self.components_ = np.array(
+                channels_back(atoms, self.channel_axis), signals.dtype, order="C"
+            )
+        else:
+            self.estimator_ = fit_estimator(self._new_estimator(), patches, self.channel_axis, rng)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Denoise: floats in the shape, container and units of ``X``, never clipped."""
+        signals = self._read(X)
+        rules.check_values({"beta": self.beta, "stride": self.stride}, self._rules)
+        allocate((signals.n_positions, signals.n_channels), signals.dtype)
+        batches, strides = signals.batches(NOISE_BATCH), self._strides(signals)
+        levels = map_batches(partial(self._levels, strength=self.beta), batches, self.n_jobs)
+        tiles = [
+            split_patch_tiles(batch, std, self.patch_shape_, strides)
+            for batch, std in zip(batches, levels, strict=True)
+        ]
+        work = partial(tile_noise, self._find_noise(), self._patch_dtype(signals))
+        every_tile = list(itertools.chain.from_iterable(tiles))
+        shares: Iterator[np.ndarray] = iter(())
+        if every_tile:
+            shares = map_batches(work, every_tile, self.n_jobs, self.verbose, "Denoising")
+        denoised = signals.gather(map(partial(_subtract, shares), batches, tiles))
+        next(shares, None)  # closes the workers and the progress bar
+        return denoised
+
+    def _new_estimator(self) -> Any:
+        """A clone of ``estimator``, with the settings that were given here."""
+        shared = {"n_components", "max_iter"}
+        known = shared & set(self.estimator.get_params(deep=False))
+        self._refuse_ignored(sorted(shared - known), "with an estimator that lacks it")
+        given = {name: getattr(self, name) for name in known if getattr(self, name) != "auto"}
+        return clone(self.estimator).set_params(**given)
+
+    def _choose_patch_shape(self, signals: Signals) -> Shape:
+        if np.ndim(self.patch_size) or self.patch_size != _DEFAULT_PATCH:
+            return choose_atom_shape(self.patch_size, signals, _AUTO_PATCH, "patch_size")
+        refuse_unmarked_colour(signals)
+        return tuple(min(_DEFAULT_PATCH, length) for length in signals.largest_shape)
+
+    def _strides(self, signals: Signals) -> Shape:
+        if np.ndim(self.stride):
+            check_rank(signals, np.size(self.stride), f"stride={self.stride}")
+        return tuple(np.minimum(self.stride, self.patch_shape_).tolist())
+
+    def _noise_std(self) -> float | str:
+        inner = getattr(self.estimator, "noise_std", "auto")
+        rules.check_values({"noise_std": inner})
+        if len({self.noise_std, inner} - {"auto"}) > 1:
+            raise ValueError(
+                f"noise_std={self.noise_std}, but estimator has noise_std={inner}. Set only one."
+            )
+        return inner if self.noise_std == "auto" else self.noise_std
+
+    def _levels(self, batch: np.ndarray, run: Runner, strength: float) -> np.ndarray:
+        """The noise in each sample and channel; zero where it is to be left as it is."""
+        std = strength * sample_noise(batch, self._noise_std(), self.channel_noise_).std
+        return std * (std > _NO_NOISE * _ranges(batch))
+
+    def _patch_dtype(self, signals: Signals) -> np.dtype:
+        # The pursuit only finds the noise, for which single precision is plenty.
+        return np.dtype(np.float32) if self.estimator is None else signals.dtype
+
+    def _find_noise(self) -> Callable[[np.ndarray], np.ndarray]:
+        if self.estimator_ is None:
+            return partial(pursuit_residuals, channels_first(self.components_, self.channel_axis))
+        return partial(estimator_residuals, self.estimator_, self.channel_axis)
+
+    def _draw_patches(self, signals: Signals, rng: np.random.Generator) -> np.ndarray:
+        """Distinct patches in random order, centred and in units of their noise."""
+        shape, limit = (signals.n_channels, *self.patch_shape_), self.max_patches
+        if isinstance(limit, str):
+            limit = max(signals.n_positions // 8, _SPAMS_PATCHES)
+            limit = limit if self.estimator is None else _ESTIMATOR_PATCHES
+            limit = min(limit, -(-_DRAWN_VALUES // math.prod(shape)))
+        batches = signals.batches(NOISE_BATCH)
+        grids = [(len(b), *np.maximum(np.subtract(b.shape[2:], shape[1:]), 0) + 1) for b in batches]
+        edges = np.cumsum([0, *map(math.prod, grids)])
+        drawn = rng.choice(edges[-1], min(limit, edges[-1]), replace=False)
+        patches = allocate((len(drawn), *shape), self._patch_dtype(signals), "Lower max_patches.")
+        owners = np.searchsorted(edges, drawn, "right") - 1
+        numbers = np.unique(owners)
+        for number in progress(numbers, len(numbers), self.verbose, "Drawing patches"):
+            batch, rows = batches[number], np.flatnonzero(owners == number)
+            corners = np.unravel_index(drawn[rows] - edges[number], grids[number])
+            std = self._levels(batch, run_serially, strength=1.0)
+            std = np.where(std > 0, std, _ranges(batch) / 10)  # clean data teaches too
+            taken = windows(batch, self.patch_shape_)[corners]
+            patches[rows] = normalise(taken, std[corners[0]], patches.dtype)
+        return patches
+
+
+def _ranges(batch: np.ndarray) -> np.ndarray:
+    axes = spatial_axes(batch)
+    return batch.max(axes).astype(float) - batch.min(axes)
+
+
+def _subtract(
+    shares: Iterator[np.ndarray], batch: np.ndarray, tiles: list[PatchTile]
+) -> np.ndarray:
+    """The batch less its noise, whose shares are the next ones, added in a fixed order."""
+    noise = np.zeros_like(batch, compute_dtype(batch.dtype), subok=False)
+    for tile in tiles:
+        noise[tile.box] += next(shares)
+    return np.subtract(batch, noise, out=noise)
