@@ -1,5 +1,7 @@
 """The layered pass beside the same ReLU network in PyTorch, with equal threads."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from common import run_parts, timed
@@ -14,24 +16,26 @@ NETWORKS = {
 INPUTS = {"2,000 images of 28²": (2000, 28, 28), "one image of 1024²": (1, 1024, 1024)}
 
 
+def network(batches, filters, biases):
+    """Every layer's maps for each batch, as `encode` returns them."""
+    results = []
+    for batch in batches:
+        results.append(maps := [batch])
+        for w, b in zip(filters, biases, strict=True):
+            maps.append(torch.relu_(torch.conv2d(maps[-1], w, b, padding=w.shape[-1] // 2)))
+    return results
+
+
 def time_torch(X, weights):
     """The best of two memory layouts and three batch sizes."""
     times = []
     for layout in (torch.contiguous_format, torch.channels_last):
         filters = [torch.from_numpy(w).to(memory_format=layout) for w in weights]
         biases = [torch.full((len(w),), -0.1) for w in weights]
-
-        def network(batch, filters=filters, biases=biases):
-            for w, b in zip(filters, biases, strict=True):
-                batch = torch.relu_(torch.conv2d(batch, w, b, padding=w.shape[-1] // 2))
-                yield batch
-
         inputs = torch.from_numpy(X[:, None]).to(memory_format=layout)
         for size in {min(len(X), n) for n in (32, 256, 2000)}:
             with torch.inference_mode():
-                maps, seconds = timed(
-                    lambda p=inputs.split(size), f=network: [list(f(b)) for b in p], 3
-                )
+                maps, seconds = timed(partial(network, inputs.split(size), filters, biases), 3)
             times.append(seconds)
     return torch.cat([layers[-1] for layers in maps]).numpy(), min(times)
 

@@ -10,7 +10,7 @@ import numba
 
 # numba's cache notices a change in a kernel's own file only. Kernels in any file call these,
 # so their checksum goes into the name under which each kernel is cached.
-_SHARED = ("jit.py", "simd.py", "tiles.py", "convolution.py")
+_SHARED = ("jit.py", "simd.py", "tiles.py", "convolution.py", "survey.py")
 _CHECKSUM = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.lasso import Entries
+from .._kernels.survey import Entries
 from .._models.greedy import Limits, solve_greedily
 from .._models.lasso import converge, improve
 from .._models.working_set import Dictionary, WorkingSet, synthesise_sparse, to_codes, to_entries

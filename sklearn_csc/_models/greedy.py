@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from .._kernels.lasso import Plan
+from .._kernels.descent import Plan
 from .._ops.convolution import overlaps
 from .._ops.geometry import Shape, box_offsets, per_axis
 from .._ops.sparse import Codes

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.lasso import Plan
+from .._kernels.descent import Plan
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
 from .working_set import Dictionary, WorkingSet
@@ -19,6 +19,7 @@ MAX_ROUNDS = 2000
 # A dense problem starts at a larger penalty: coordinate descent sheds surplus atoms slowly.
 _FIRST_PENALTY, _PENALTY_DECAY = 0.9, 0.6
 _EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 10, 40
+_SINGLE_ROUNDING = 1e-6  # what float32 can add to the gap, for each β of amplitude
 _MOMENTUM = 0.9
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
 
@@ -101,6 +102,11 @@ def solve_lasso(
     run: Runner = run_serially,
 ) -> Solution:
     """Code each sample for ``beta > 0``. NaN leaves the data term."""
-    state = WorkingSet(dictionary, signals, beta, run=run)
+    # Where float32's rounding is far below tol, it is twice as fast and as good.
+    peak = max(np.fmax.reduce(signals, None), -np.fmin.reduce(signals, None))
+    suffices = _SINGLE_ROUNDING * max(peak / beta, 200) < tol
+    state = WorkingSet(
+        dictionary, signals, beta, run=run, dtype=np.dtype(np.float32) if suffices else None
+    )
     objectives, gaps, n_rounds = converge(state, tol, max_rounds)
     return Solution(state.codes(), objectives * state.unit**2, gaps * state.unit**2, n_rounds)

@@ -1,25 +1,27 @@
 """The state that the sparse solvers share: a residual, a list of non-zeros, and the last scan."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from .._kernels import lasso as kernels
-from .._kernels.lasso import Canvas, Entries, Plan, Survey
+from .._kernels.descent import Canvas, Plan
 from .._kernels.simd import aligned_zeros
-from .._ops.convolution import as_matrix
+from .._kernels.survey import Entries, Survey
+from .._kernels import descent, survey
+from .._ops.convolution import as_matrix, overlaps
 from .._ops.geometry import Grid, Shape, make_grid
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
 
 _SCAN_VECTORS = 1 << 11  # at most, in one call
 _BAND_POSITIONS = 1 << 14
+_GRAM_BAND, _GRAM_TAPS = 1 << 12, 128  # one masked entry takes a whole band off the Gram path
 # Measured costs for one position, in units of one vectorised multiply-add.
-_TRANSFORM_COST, _PRODUCT_COST = 2500, 1200
+_TRANSFORM_COST, _PRODUCT_COST = 1000, 150
 
 
 class Dictionary(NamedTuple):
@@ -67,31 +69,38 @@ class WorkingSet:
         unit: float = 1.0,
         entries: Entries | None = None,
         run: Runner = run_serially,
+        dtype: np.dtype | None = None,
     ) -> None:
-        self.dictionary, self.unit, self._run, dtype = dictionary, float(unit), run, signals.dtype
+        self.dictionary, self.unit, self._run = dictionary, float(unit), run
+        self._dtype, dtype = signals.dtype, signals.dtype if dtype is None else dtype
         self.grid = grid = dictionary.grid(signals.shape[1:], dtype)
-        self.residual = grid.embed(signals, ghosts=False)
-        self.residual /= self.unit
+        self.residual = grid.embed(signals, ghosts=False, unit=self.unit)
         if np.isnan(self.residual.max()):
             observed = grid.embed(~np.isnan(signals), ghosts=False)
             self.residual[np.isnan(self.residual)] = 0
         else:
             observed = grid.embed(np.broadcast_to(dtype.type(1), signals[:1].shape), ghosts=False)
         self._filters = as_matrix(dictionary.atoms, dtype)
-        self._norms = np.square(self._filters).sum(axis=1)
         offsets, places, lanes = grid.chunks
         packed = aligned_zeros((len(self._filters) + 1, len(offsets) * lanes), dtype)
         packed[:-1, places], packed[-1, places] = self._filters, 1
         buffers = self.residual.reshape(-1), observed.reshape(-1)
-        self.canvas = Canvas(*buffers, grid.twins, packed, offsets, (0,) * lanes, grid.sample_size)
-        # An atom longer than a circular signal lands on itself, which can raise its norm.
         laps = math.prod(-(-a // n) for a, n in zip(grid.atom_shape, grid.shape, strict=True))
-        self._crowding = laps if dictionary.boundary == "circular" else 1
+        self.canvas = Canvas(
+            *buffers,
+            grid.twins,
+            packed,
+            offsets,
+            (0,) * lanes,
+            grid.sample_size,
+            np.square(self._filters).sum(axis=1),
+            laps if dictionary.boundary == "circular" else 1,
+        )
 
         self.entries = Entries(np.empty(0, np.intp), np.empty(0, np.int32), np.empty(0, dtype))
         if entries is not None:
             self.entries = entries._replace(values=entries.values.copy())
-            kernels.subtract_entries(self.canvas, self.entries)
+            descent.subtract_entries(self.canvas, self.entries)
         self.stale = np.ones((len(signals), len(grid.layout.starts)), bool)
         by_position = (aligned_zeros((self.stale.size * grid.lanes,), dtype) for _ in range(2))
         self.survey = Survey(*np.zeros((5, self.stale.size)), *by_position)
@@ -102,7 +111,7 @@ class WorkingSet:
 
     def squared_residuals(self) -> np.ndarray:
         """``‖r‖²`` of each sample. Call it before `scan`, which forgets what has changed."""
-        kernels.squared_norms(self.canvas, np.flatnonzero(self.stale.any(axis=1)), self._squares)
+        descent.squared_norms(self.canvas, np.flatnonzero(self.stale.any(axis=1)), self._squares)
         return self._squares
 
     def scan(self, beta: float) -> None:
@@ -116,7 +125,7 @@ class WorkingSet:
         self.stale[:] = False
 
     def _scan_part(self, beta: float, vectors: np.ndarray) -> None:
-        kernels.scan(
+        survey.scan(
             self.survey,
             vectors,
             self.canvas.residual,
@@ -139,40 +148,62 @@ class WorkingSet:
         per_position = (n_planes + n_atoms) * _TRANSFORM_COST + n_planes * n_atoms * _PRODUCT_COST
         if sample[0] != sample[1] or direct < (span + 4 * grid.reach) * per_position / 4:
             return np.empty((0, 0), grid.dtype), 0
-        length = fft.next_fast_len(4 * grid.reach, real=True)
+        length = self._fft_length
         step = length - grid.reach
         planes = self.residual[sample[0]].reshape(n_planes, -1)[:, first : last + grid.reach]
-        padding = (-(-span // step) - 1) * step + length - planes.shape[1]
-        blocks = sliding_window_view(np.pad(planes, [(0, 0), (0, padding)]), length, axis=1)
-        filters = np.zeros((n_atoms, n_planes, length), grid.dtype)
-        filters[:, *np.divmod(grid.layout.taps, grid.plane_size)] = self._filters
-        spectra = np.einsum("kpf,pbf->kbf", fft.rfft(filters).conj(), fft.rfft(blocks[:, ::step]))
+        padded = np.zeros((n_planes, (-(-span // step) - 1) * step + length), grid.dtype)
+        padded[:, : planes.shape[1]] = planes
+        blocks = fft.rfft(sliding_window_view(padded, length, axis=1)[:, ::step])
+        spectra = np.empty((n_atoms, *blocks.shape[1:]), blocks.dtype)
+        survey.mix_spectra(spectra, self._spectra, blocks)
         responses = fft.irfft(spectra, length)[..., :step].reshape(n_atoms, -1)
         return np.ascontiguousarray(responses), int(sample[0]) * grid.sample_size + first
+
+    @property
+    def _fft_length(self) -> int:
+        return 1 << (4 * self.grid.reach).bit_length()
+
+    @cached_property
+    def _spectra(self) -> np.ndarray:
+        grid = self.grid
+        shape = len(self._filters), grid.sample_size // grid.plane_size, self._fft_length
+        filters = np.zeros(shape, grid.dtype)
+        filters[:, *np.divmod(grid.layout.taps, grid.plane_size)] = self._filters
+        return fft.rfft(filters).conj()
 
     def admit(self, awake: np.ndarray, bars: np.ndarray) -> None:
         """Add the atoms that the last scan found over each sample's bar, in flagged vectors."""
         vectors, in_one_axis = np.flatnonzero(awake), len(self.grid.shape) == 1
-        self.entries = kernels.admit(
+        self.entries = survey.admit(
             self.entries, self.survey, vectors, self.grid.layout, bars, in_one_axis
         )
 
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        """The overlaps of the atoms, if they are long and the signal repays computing them."""
+        grid, (n_atoms, n_taps) = self.grid, self._filters.shape
+        repays = grid.shape[0] > 2 * n_atoms * grid.lag_shape[0]
+        if grid.stride == (1,) and n_taps >= _GRAM_TAPS and repays:
+            return overlaps(self._filters.reshape(self.dictionary.atoms.shape))
+        return np.empty((0, 0, 0), grid.dtype)
+
     def descend(self, awake: np.ndarray, plan: Plan) -> None:
         """Run coordinate descent on the entries in flagged vectors, every second band at once."""
-        vectors = np.flatnonzero(awake)
-        edges = self.grid.split_vectors(_BAND_POSITIONS, shifted=self._n_descents % 2 == 1)
+        vectors, gram = np.flatnonzero(awake), self._gram
+        edges = self.grid.split_vectors(
+            _GRAM_BAND if len(gram) else _BAND_POSITIONS, shifted=self._n_descents % 2 == 1
+        )
         edges = np.searchsorted(vectors, np.arange(len(awake))[:, None] * edges[-1] + edges)
         pieces = np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
 
         def descend_pieces(pieces: np.ndarray) -> None:
-            kernels.descend(
+            descent.descend(
                 self.canvas,
                 self.entries,
                 vectors,
                 pieces,
                 self.grid.layout,
-                self._norms,
-                self._crowding,
+                gram,
                 plan,
                 self.dictionary.positive,
             )
@@ -182,20 +213,22 @@ class WorkingSet:
         else:
             for parity in (0, 1):
                 some = pieces[:, parity::2].reshape(-1, 2)
-                self._run(descend_pieces, some[some[:, 0] < some[:, 1], None])
+                some = some[some[:, 0] < some[:, 1]]
+                step = _BAND_POSITIONS // _GRAM_BAND if len(gram) else 1
+                self._run(descend_pieces, [some[i : i + step] for i in range(0, len(some), step)])
         self.stale |= self.grid.widen(awake)
         self._n_descents += 1
 
     def drop(self, unwanted: np.ndarray) -> None:
         """Give negligible entries back to the residual."""
         starts, atoms, values = (part[unwanted] for part in self.entries)
-        kernels.subtract_entries(self.canvas, Entries(starts, atoms, -values))
+        descent.subtract_entries(self.canvas, Entries(starts, atoms, -values))
         self.entries.values[unwanted] = 0
 
     def codes(self) -> Codes:
         """The non-zeros, in the signals' units."""
         codes = to_codes(self.grid, self.entries, len(self.stale), len(self._filters))
-        return codes._replace(values=codes.values * self.unit)
+        return codes._replace(values=codes.values.astype(self._dtype) * self.unit)
 
 
 def synthesise_sparse(dictionary: Dictionary, codes: Codes, shape: Shape) -> np.ndarray:

@@ -216,11 +216,14 @@ class Grid:
     def zeros(self, n_samples: int) -> np.ndarray:
         return aligned_zeros((n_samples, self.sample_size), self.dtype)
 
-    def embed(self, signals: np.ndarray, ghosts: bool = True) -> np.ndarray:
-        """A new buffer that holds ``(n, C, *shape)`` signals."""
+    def embed(self, signals: np.ndarray, ghosts: bool = True, unit: float = 1.0) -> np.ndarray:
+        """A new buffer that holds ``(n, C, *shape)`` signals, divided by ``unit``."""
         buffer = self.zeros(len(signals))
         for view, index in self._phases(buffer):
-            view[...] = signals[index]
+            if unit == 1:
+                view[...] = signals[index]
+            else:
+                np.divide(signals[index], unit, out=view)
         if ghosts:
             self.fill_ghosts(buffer)
         return buffer

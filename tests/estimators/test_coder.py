@@ -163,7 +163,7 @@ def test_gaps_are_filled(recording):
     gappy = x + 50
     gappy[peaks[::4]] = gappy[peaks[::4] + 1] = gappy[20:50] = gappy[::7] = np.nan
     filled = (
-        ConvSparseCoder(1, 60, nan_policy="omit", random_state=0)
+        ConvSparseCoder(1, 60, beta=0.03, nan_policy="omit", random_state=0)
         .fit([gappy])
         .reconstruct([gappy])[0]
     )

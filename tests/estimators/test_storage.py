@@ -115,7 +115,7 @@ def test_pickles_and_oversized_arrays_are_refused(tmp_path):
     )
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("array_0.npy", header.getvalue())
-    with pytest.raises(ValueError, match="800,000,000,000 bytes.*max_bytes"):
+    with pytest.raises(ValueError, match=r"800,000,000,000 bytes.*max_bytes"):
         csc.load(path)
 
 

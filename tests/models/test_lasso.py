@@ -74,7 +74,8 @@ def test_sparse_synthesis_equals_dense_synthesis(problem):
 
 @pytest.mark.parametrize("boundary", ["zero", "circular"])
 @pytest.mark.parametrize(
-    ("shape", "atom"), [((300, 250), (5, 6)), ((70_000,), (30,)), ((40_000,), (900,))]
+    ("shape", "atom"),
+    [((300, 250), (5, 6)), ((70_000,), (30,)), ((20_000,), (150,)), ((40_000,), (900,))],
 )
 def test_large_signals_are_optimal_across_bands_and_threads(shape, atom, boundary, rng):
     dictionary = Dictionary(random_atoms(rng, 4, 1, *atom), boundary)
