@@ -11,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 
 import sklearn_csc as csc
 from sklearn_csc import plotting
-from sklearn_csc._estimators.patch_denoiser import PatchDenoiser
 
 matplotlib.use("Agg")
 
@@ -81,7 +80,7 @@ def test_deeper_atoms_are_drawn_in_the_signals_space(link, rng):
 
 
 def test_atoms_of_a_patch_learner(rng):
-    model = PatchDenoiser(PCA(2), (3, 4)).fit(rng.standard_normal((1, 12, 12)))
+    model = csc.PatchDenoiser(PCA(2), (3, 4)).fit(rng.standard_normal((1, 12, 12)))
     drawn = pixels(plotting.AtomsDisplay.from_estimator(model, max_atoms=1).ax_)
     np.testing.assert_allclose(drawn, scaled(model.estimator_.components_[0]).reshape(3, 4))
 
@@ -136,7 +135,7 @@ def test_flow_and_objective(rng):
 
 def test_before_and_after_unflatten_and_use_the_given_axes(rng):
     X, axes = rng.standard_normal((3, 120)), plt.subplots(1, 3)[1]
-    model = PatchDenoiser(PCA(2), 3, signal_shape=(10, 12)).fit(X)
+    model = csc.PatchDenoiser(PCA(2), 3, signal_shape=(10, 12)).fit(X)
     plotting.BeforeAfterDisplay.from_estimator(model, X, sample=2, ax=axes)
     before, after = X[2].reshape(10, 12), model.transform(X)[2].reshape(10, 12)
     np.testing.assert_allclose([pixels(ax) for ax in axes], [before, after, before - after])

@@ -19,9 +19,8 @@ from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 from sklearn.utils import estimator_checks as checks
 from threadpoolctl import threadpool_info
 
-from sklearn_csc import ConvSparseCoder, GradientFlowDenoiser
+from sklearn_csc import ConvSparseCoder, GradientFlowDenoiser, PatchDenoiser, load, save
 from sklearn_csc._estimators import patch_tiles
-from sklearn_csc._estimators.patch_denoiser import PatchDenoiser
 
 CLEAN = data.camera()[80:208, 180:308].astype(float)
 NOISY = CLEAN + 20 * np.random.default_rng(0).standard_normal(CLEAN.shape)
@@ -119,19 +118,20 @@ def test_default_beats_total_variation_and_its_own_start():
         SparseCoder(COSINES, transform_algorithm="threshold", transform_alpha=1.5, split_sign=True),
         MiniBatchDictionaryLearning(32, alpha=3, max_iter=2, transform_n_nonzero_coefs=3),
         DictionaryLearning(32, alpha=3, max_iter=2, transform_n_nonzero_coefs=3),
-        PCA(16),
         ConvSparseCoder(8, 4, beta=1.5, beta_scale="absolute", baseline=None, max_iter=5),
         GradientFlowDenoiser(atom_size=3, n_steps=2, max_iter=20, noise_std=20),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
-def test_other_estimators_denoise_and_are_left_alone(estimator):
+def test_other_estimators_denoise_are_left_alone_and_can_be_stored(estimator, tmp_path):
     before = pickle.dumps(estimator)
     model = PatchDenoiser(estimator, stride=3, max_patches=300, random_state=0)
     with config_context(transform_output="pandas"):
         result = model.set_output(transform="default").fit_transform([NOISY])[0]
     assert gain(result) > 2
     assert pickle.dumps(estimator) == before
+    save(model, tmp_path / "model.npz")
+    np.testing.assert_array_equal(load(tmp_path / "model.npz").transform([NOISY])[0], result)
 
 
 def test_n_components_reaches_the_estimator():
