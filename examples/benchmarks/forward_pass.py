@@ -1,5 +1,6 @@
-"""The layered pass beside the same ReLU network in PyTorch, with equal threads."""
+"""The layered pass beside the same ReLU network in PyTorch, with equal threads. Needs Linux."""
 
+import ctypes
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,17 @@ NETWORKS = {
     "32 of 5×5, 32 of 5×5": [(32, 1, 5, 5), (32, 32, 5, 5)],
 }
 INPUTS = {"2,000 images of 28²": (2000, 28, 28), "one image of 1024²": (1, 1024, 1024)}
+
+
+def timed_cold(function):
+    """Give freed memory back between runs, so that both sides pay for the pages of their maps."""
+    times = []
+    for _ in range(4):
+        result = None
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+        result, seconds = timed(function)
+        times.append(seconds)
+    return result, min(times)
 
 
 def network(batches, filters, biases):
@@ -35,7 +47,7 @@ def time_torch(X, weights):
         inputs = torch.from_numpy(X[:, None]).to(memory_format=layout)
         for size in {min(len(X), n) for n in (32, 256, 2000)}:
             with torch.inference_mode():
-                maps, seconds = timed(partial(network, inputs.split(size), filters, biases), 3)
+                maps, seconds = timed_cold(partial(network, inputs.split(size), filters, biases))
             times.append(seconds)
     return torch.cat([layers[-1] for layers in maps]).numpy(), min(times)
 
@@ -57,7 +69,7 @@ def networks(_):
                     dictionaries=[weights[0][:, 0], weights[1]], beta=0.1, beta_scale="absolute",
                     threshold="nonnegative", baseline=None, n_jobs=n_threads,
                 ).fit(X)  # fmt: skip
-                codes, ours = timed(lambda m=model, X=X: m.encode(X), 4)
+                codes, ours = timed_cold(partial(model.encode, X))
                 expected, peer = time_torch(X, weights)
                 np.testing.assert_allclose(codes[-1][:50, :4], expected[:50, :4], atol=1e-4)
                 share = 2 * X.size * sum(w.size for w in weights) / ours / rate

@@ -77,7 +77,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         """``[Γ₁, …, Γ_K]``, each ``(n_samples, K_i, *spatial)``, or a list for mixed sizes."""
         signals = self._read(X)
         coding = self._coding()
-        batches = signals.batches(BATCH_POSITIONS // 8)
+        batches = signals.batches(BATCH_POSITIONS // 2)
         shapes = [[(len(b), *s) for s in coding.network.map_shapes(b.shape[2:])] for b in batches]
         sizes = np.array([[math.prod(shape) for shape in row] for row in shapes])
         memory = np.split(

@@ -109,6 +109,38 @@ def _read_strip(
 
 
 @kernel
+def write_strip(
+    strip: Operand,
+    maps: np.ndarray,
+    map_size: int,
+    counts: np.ndarray,
+    places: np.ndarray,
+    betas: np.ndarray,
+    kind: int,
+) -> None:
+    """Threshold a strip into flat maps."""
+    values, rows, columns = strip
+    lanes = lanes_of(values)
+    # A whole vector may be written wherever the rest of this strip overwrites its excess.
+    ends = np.empty(len(counts), np.intp)
+    for j in range(len(counts) - 1, -1, -1):
+        ends[j] = places[j] + counts[j]
+        if j + 1 < len(counts) and ends[j] == places[j + 1]:
+            ends[j] = ends[j + 1]
+    for k in range(len(betas)):
+        beta = betas[k]
+        for j in range(len(counts)):
+            index, cell = k * map_size + places[j], rows[k] + columns[j]
+            value = shrink(load(values, cell), beta, kind)
+            if places[j] + lanes <= ends[j]:
+                store(maps, index, value)
+            else:
+                store(values, cell, value)
+                for lane in range(counts[j]):
+                    maps[index + lane] = values[cell + lane]
+
+
+@kernel
 def analyse(
     buffer: np.ndarray,
     layout: Layout,
@@ -121,27 +153,10 @@ def analyse(
     strip: Operand,
 ) -> None:
     """Write ``shrink(Dᵀx)`` into flat maps whose samples lie ``sample_codes`` apart."""
-    values, rows, columns = strip
-    lanes = lanes_of(values)
     for first in range(vectors[0], vectors[1], STRIP):
         starts, counts, places = locate_strip(layout, first, vectors[1], sample_codes)
         multiply(strip, filters, (buffer, layout.taps, starts), np.bool_(False))
-        # A whole vector may be written wherever the rest of this strip overwrites its excess.
-        ends = places + counts
-        for j in range(len(ends) - 2, -1, -1):
-            if ends[j] == places[j + 1]:
-                ends[j] = ends[j + 1]
-        for k in range(len(filters)):
-            beta = betas[k]
-            for j in range(len(starts)):
-                index, cell = k * layout.map_size + places[j], rows[k] + columns[j]
-                value = shrink(load(values, cell), beta, kind)
-                if places[j] + lanes <= ends[j]:
-                    store(maps, index, value)
-                else:
-                    store(values, cell, value)
-                    for lane in range(counts[j]):
-                        maps[index + lane] = values[cell + lane]
+        write_strip(strip, maps, layout.map_size, counts, places, betas, kind)
 
 
 @kernel

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import convolution as kernels
-from .geometry import Grid, Shape, make_grid
+from .._kernels.winograd import analyse as analyse_by_mixing
+from . import winograd
+from .geometry import Grid, Shape, make_grid, spatial_axes
 from .threads import Runner, run_serially
 
 THRESHOLDS = {
@@ -17,7 +19,8 @@ THRESHOLDS = {
     "hard": kernels.HARD,
     "nonnegative": kernels.NONNEGATIVE,
 }
-_BLOCK_CELLS = 1 << 17  # of padded samples: they stay in the cache
+_Analyser = Callable[[np.ndarray, np.ndarray], None]  # from a buffer into maps
+_BLOCK_CELLS = 1 << 18  # of padded samples: they stay in the cache
 _CALL_PRODUCTS = 1 << 28  # per kernel call: the unit of work for a thread, and for Ctrl-C
 
 
@@ -78,22 +81,78 @@ def analyse(
     grid = make_grid(signals.shape[1:], atoms.shape[2:], signals.dtype, boundary, stride)
     shape = (len(signals), len(atoms), *grid.code_shape)
     maps = np.empty(shape, grid.dtype) if out is None else out
-    matrix, betas = as_matrix(atoms, grid.dtype), np.full(len(atoms), beta, grid.dtype)
-    banks = [(bank, matrix[bank.rows].take(bank.taps, 1)) for bank in _banks(grid, matrix)]
+    betas, kind = np.full(len(atoms), beta, grid.dtype), THRESHOLDS[threshold]
+    prepare = _by_mixing if winograd.pays_off(grid, len(atoms)) else _by_banks
+    analyse_block = prepare(grid, atoms, betas, kind, run)
     for block in _blocks(grid, len(signals)):
-        buffer = grid.embed(signals[block])
-        for bank, filters in banks:
-            flat = maps[block].reshape(-1)[bank.rows.start * bank.layout.map_size :]
-            weights = filters, betas[bank.rows], THRESHOLDS[threshold]
-            call = partial(kernels.analyse, buffer, bank.layout, *weights, flat, maps[0].size)
-            run(partial(_with_strip, call, grid, len(filters)), _calls(grid, buffer, filters))
+        analyse_block(grid.embed(signals[block]), maps[block])
     return maps
+
+
+def _by_banks(
+    grid: Grid, atoms: np.ndarray, betas: np.ndarray, kind: int, run: Runner
+) -> _Analyser:
+    matrix = as_matrix(atoms, grid.dtype)
+    banks = [(bank, matrix[bank.rows].take(bank.taps, 1)) for bank in _banks(grid, matrix)]
+
+    def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
+        for bank, filters in banks:
+            flat = maps.reshape(-1)[bank.rows.start * bank.layout.map_size :]
+            call = partial(
+                kernels.analyse,
+                buffer,
+                bank.layout,
+                filters,
+                betas[bank.rows],
+                kind,
+                flat,
+                maps[0].size,
+            )
+            run(partial(_with_strip, call, grid, len(filters)), _calls(grid, buffer, filters))
+
+    return analyse_block
 
 
 def _with_strip(
     call: Callable[..., None], grid: Grid, height: int, vectors: tuple[int, int]
 ) -> None:
     call(vectors, grid.new_strip(height))
+
+
+def _by_mixing(
+    grid: Grid, atoms: np.ndarray, betas: np.ndarray, kind: int, run: Runner
+) -> _Analyser:
+    transform, spare = winograd.plan_transform(grid, atoms), []
+    per_sample = -(-grid.shape[0] // len(transform.mix_out))
+    step = max(
+        1, 2 * _CALL_PRODUCTS * per_sample // (atoms.size * grid.layout.map_size * transform.chunk)
+    )
+
+    def analyse_groups(buffer: np.ndarray, maps: np.ndarray, first: int) -> None:
+        groups = first, min(first + step * transform.chunk, len(buffer) * per_sample)
+        try:
+            scratch = spare.pop()
+        except IndexError:
+            scratch = winograd.new_scratch(grid, transform)
+        flat = buffer.reshape(-1)
+        analyse_by_mixing(
+            flat,
+            grid.layout,
+            transform,
+            betas,
+            kind,
+            maps.reshape(-1),
+            maps[0].size,
+            groups,
+            scratch,
+        )
+        spare.append(scratch)
+
+    def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
+        firsts = range(0, len(buffer) * per_sample, step * transform.chunk)
+        run(partial(analyse_groups, buffer, maps), firsts)
+
+    return analyse_block
 
 
 def apply_threshold(maps: np.ndarray, threshold: str, beta: float) -> np.ndarray:
@@ -126,6 +185,9 @@ def synthesise(
     """``D z`` as ``(n, C, *shape)``. By default ``shape`` is the maps' shape times the stride."""
     shape = shape or tuple(np.multiply(maps.shape[2:], stride).tolist())
     grid = make_grid((atoms.shape[1], *shape), atoms.shape[2:], maps.dtype, boundary, stride)
+    is_odd = all(size % 2 for size in grid.atom_shape)
+    if is_odd and boundary != "reflect" and winograd.pays_off(grid, len(atoms)):
+        return analyse(maps, np.flip(atoms, spatial_axes(atoms)).swapaxes(0, 1), boundary)
     signals, matrix = (
         np.empty((len(maps), atoms.shape[1], *shape), grid.dtype),
         as_matrix(atoms, grid.dtype),

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from reference import convolve, correlate
+from reference import convolve, correlate, random_atoms
 
 from sklearn_csc._ops.convolution import analyse, filter_gradient, synthesise
 
@@ -48,6 +48,29 @@ def test_synthesis_equals_ndimage(problem):
     full[kept] = np.random.default_rng(0).standard_normal(full[kept].shape)
     result = synthesise(full[kept], atoms, boundary, stride, signals.shape[2:])
     assert_allclose(result, [convolve(z, atoms, boundary) for z in full], atol=tolerance(result))
+
+
+@pytest.mark.parametrize("boundary", ["zero", "circular"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("shape", "atom"),
+    [
+        ((14, 14), (5, 5)),
+        ((9, 5), (3, 3)),
+        ((11, 530), (4, 2)),
+        ((29, 33), (7, 1)),
+        ((8, 3, 18), (3, 3, 3)),
+    ],
+)
+def test_wide_layers_equal_ndimage(shape, atom, dtype, boundary, rng):
+    signals = rng.standard_normal((3, 11, *shape)).astype(dtype)
+    atoms = random_atoms(rng, 19, 11, *atom)
+    maps = analyse(signals, atoms, boundary)
+    assert_allclose(
+        maps, [correlate(x, atoms, boundary) for x in signals], atol=tolerance(maps) / 8
+    )
+    expected = [convolve(z, atoms, boundary) for z in maps]
+    assert_allclose(synthesise(maps, atoms, boundary), expected, atol=tolerance(maps) / 4)
 
 
 @given(problems(boundaries=("zero", "circular", "reflect")))
