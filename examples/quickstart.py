@@ -3,6 +3,7 @@
 import tempfile
 
 import numpy as np
+from scipy import ndimage
 from sklearn.datasets import load_digits, load_sample_image
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
@@ -16,7 +17,13 @@ from sklearn_csc import (
     denoise,
 )
 
-photo = load_sample_image("china.jpg").mean(axis=-1, dtype=np.float32)
+X, y = load_digits(return_X_y=True)
+try:
+    photo = load_sample_image("china.jpg").mean(axis=-1, dtype=np.float32)
+except ImportError:
+    print("Reading scikit-learn's photo needs Pillow, so a sheet of its digits stands in.")
+    sheet = X[:256].reshape(16, 16, 8, 8).swapaxes(1, 2).reshape(128, 128)
+    photo = ndimage.zoom(sheet * 255 / 16, 4, order=1).astype(np.float32)
 
 # Learn 32 atoms from a raw photo, and code it. One sample is passed as [photo].
 coder = ConvSparseCoder(random_state=0).fit([photo])
@@ -25,7 +32,6 @@ error = np.std(coder.reconstruct([photo])[0] - photo)
 print(f"Coder: {density:.2f} non-zeros a pixel, with an error of {error:.1f} grey levels")
 
 # Pose the deep learning problem: layered thresholding, a linear classifier U, a search over β.
-X, y = load_digits(return_X_y=True)
 with tempfile.TemporaryDirectory() as cache:
     layers = LayeredThresholdingTransformer(signal_shape=(8, 8), memory=cache, random_state=0)
     search = GridSearchCV(

@@ -66,7 +66,7 @@ def pipelines(data):
     for images in ("mnist", "fashion"):
         split = read_images(data, images)
         for name, front in front_ends(split[0], n_jobs=2).items():
-            ridge = RidgeClassifier(alpha=3000, copy_X=False)
+            ridge = RidgeClassifier(alpha=1000, copy_X=False)
             report(
                 f"{images}, {name}", make_pipeline(front, StandardScaler(copy=False), ridge), *split
             )

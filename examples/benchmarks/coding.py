@@ -145,8 +145,8 @@ def compare_recording(name, signal):
         if measure(maps, 0) <= target:
             break
     print(
-        f"{name}, {len(signal)} leads: ours {ours:.3f} s  alphacsc {peer:.2f} s  {peer / ours:.0f}×  "
-        f"({peer / default:.0f}× at the default tol)"
+        f"{name}, {len(signal)} leads: ours {ours:.3f} s  alphacsc {peer:.2f} s  "
+        f"{peer / ours:.0f}×  ({peer / default:.0f}× at the default tol)"
     )
 
 

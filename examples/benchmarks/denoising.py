@@ -46,7 +46,8 @@ def speed(_):
     known, blind = (timed(lambda std=std: denoise(noisy, std), 5)[1] for std in (25, "auto"))
     peer = timed(lambda: bm3d.bm3d(noisy / 255, 25 / 255, profile), 2)[1]
     print(
-        f"512²: bm3d {peer:.2f} s, ours {known:.3f} s ({peer / known:.0f}×), {blind:.3f} s with σ estimated ({peer / blind:.0f}×)"
+        f"512²: bm3d {peer:.2f} s, ours {known:.3f} s ({peer / known:.0f}×), "
+        f"{blind:.3f} s with σ estimated ({peer / blind:.0f}×)"
     )
 
 
@@ -71,9 +72,8 @@ def noisy_alone(data):
     peer = np.mean((denoise_wavelet(noisy, wavelet="sym8") - signal) ** 2)
     for unit, name in ((1, "mV"), (1e-3, "V")):
         result = GradientFlowDenoiser(random_state=0).fit_transform([noisy * unit])[0] / unit
-        print(
-            f"ECG in {name}: {10 * np.log10(peer / np.mean((result - signal) ** 2)):+.2f} dB over wavelets"
-        )
+        gain = 10 * np.log10(peer / np.mean((result - signal) ** 2))
+        print(f"ECG in {name}: {gain:+.2f} dB over wavelets")
 
 
 def real_noise(data):

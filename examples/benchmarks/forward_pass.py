@@ -74,8 +74,8 @@ def networks(_):
                 np.testing.assert_allclose(codes[-1][:50, :4], expected[:50, :4], atol=1e-4)
                 share = 2 * X.size * sum(w.size for w in weights) / ours / rate
                 print(
-                    f"{n_threads} thread(s), {net}, {name}: ours {ours:.3f} s, PyTorch {peer:.3f} s, "
-                    f"{peer / ours:.2f}×, {share:.0%} of the matrix-product rate",
+                    f"{n_threads} thread(s), {net}, {name}: ours {ours:.3f} s, "
+                    f"PyTorch {peer:.3f} s, {peer / ours:.2f}×, {share:.0%} of the BLAS rate",
                     flush=True,
                 )
 

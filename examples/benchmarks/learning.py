@@ -81,18 +81,29 @@ def recording(data):
     corners = np.random.default_rng(0).integers(300, 50_000, 8)
     start = np.array([training[0, :, corner : corner + 144] for corner in corners])
     start /= np.linalg.norm(start, axis=(1, 2), keepdims=True)
-    beta, run = 0.1 * get_lambda_max(training, start).max(), []
+    beta = 0.1 * get_lambda_max(training, start).max()
 
-    def record(encoder, _):
-        run.append((time.perf_counter() - began, encoder.D_hat.copy()))
-
-    for n_iter in (1, 60):  # the first run compiles
-        run.clear()
-        began = time.perf_counter()
+    def learn(n_iter, code_tol, atom_steps):
+        run, began = [], time.perf_counter()
         learn_d_z_multi(
-            training, 8, 144, n_iter=n_iter, reg=beta, lmbd_max="fixed", rank1=False, D_init=start.copy(),
-            solver_z="lgcd", solver_z_kwargs={"tol": 1e-2}, solver_d="fista", eps=1e-6, verbose=0, callback=record,
-        )  # fmt: skip
+            training,
+            *start.shape[::2],
+            n_iter=n_iter,
+            reg=beta,
+            lmbd_max="fixed",
+            rank1=False,
+            D_init=start.copy(),
+            solver_z_kwargs={"tol": code_tol},
+            solver_d="fista",
+            solver_d_kwargs={"max_iter": atom_steps},
+            solver_z="lgcd",
+            verbose=0,
+            callback=lambda z, _: run.append((time.perf_counter() - began, z.D_hat.copy())),
+        )
+        return run
+
+    learn(1, 0.1, 1)  # compiles
+    runs = {f"tol {tol}, {n} atom steps": learn(40, tol, n) for tol, n in ((0.1, 5), (0.03, 20))}
     options = {
         "beta": beta,
         "beta_scale": "absolute",
@@ -100,7 +111,7 @@ def recording(data):
         "positive": True,
         "channel_axis": 0,
     }
-    compare("alphacsc", {"lgcd": run}, start, training, held_out, options)
+    compare("alphacsc", runs, start, training, held_out, options)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ JOBS = {
     "csc.ConvSparseCoder(sparse_output=True, max_iter=10).fit_transform([photo])",
     "sparse codes, 12 MP colour": HUGE + "csc.ConvSparseCoder(sparse_output=True, max_iter=10, "
     "channel_axis=-1).fit_transform([photo])",
-    "learning, 100 colour photos": "X = [np.roll(data.astronaut(), i, 0) for i in range(100)]; "
+    "learning, 100 photos": "X = [np.roll(data.astronaut(), i, 0) for i in range(100)]; "
     "csc.ConvSparseCoder(channel_axis=-1, max_iter=10).fit(X)",
     "learning, 2 GB mapped recording": "csc.ConvSparseCoder().fit(np.load('long.npy', 'r'))",
 }
@@ -75,7 +75,8 @@ def growth(_):
             model.set_params(random_state=0).fit(inputs[0])
             base, more, larger = (timed(partial(method, X), 2)[1] for X in inputs)
             print(
-                f"{type(model).__name__}.{method.__name__}: {more / base:.1f}× for 10× the samples, {larger / base:.1f}× for one sample 10× the size",
+                f"{type(model).__name__}.{method.__name__}: {more / base:.1f}× for 10× the "
+                f"samples, {larger / base:.1f}× for one sample 10× the size",
                 flush=True,
             )
 

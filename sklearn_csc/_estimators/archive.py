@@ -55,8 +55,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], classes: Classes) -> Any:
         return ["random_state", encode(value.get_state(legacy=False))]
     if isinstance(value, np.random.Generator):
         return ["generator", encode(value.bit_generator.state)]
-    if classes.get(type(value).__name__) is type(value):
-        parameters = value.get_params(deep=False)
+    if isinstance(value, BaseEstimator) and classes.get(type(value).__name__) is type(value):
+        parameters = BaseEstimator.get_params(value, deep=False)
         state = {key: part for key, part in vars(value).items() if key not in parameters}
         return ["estimator", [type(value).__name__, encode(parameters), encode(state)]]
     if hasattr(value, "__array__"):

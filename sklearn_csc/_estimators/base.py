@@ -52,7 +52,7 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of ``__init__`` under their own names, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _read_first(self, X: Any) -> Signals:
         """Validate the data of a new fit, and forget the old fit."""

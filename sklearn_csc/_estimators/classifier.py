@@ -253,7 +253,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
     ) -> None:
         rows, validation = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         head = self._new_head([samples[row] for row in rng.permutation(rows)[:_HEAD_SAMPLES]])
-        start, split, dtype = self._network(), self._coding().split, losses.dtype
+        start, detail, dtype = self._network(), self._coding().detail, losses.dtype
         weights = to_weights(start, len(head.means), len(self.classes_), dtype)
         per_epoch = math.ceil(len(rows) / self.batch_size)
         n_epochs = (
@@ -272,7 +272,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
                 own.random((len(part), len(head.means)), np.float32) >= self.dropout
             ) / dtype.type(1 - self.dropout)
             labelled = Labelled(
-                split(batch)[0], classes[part], losses[part] * (per_epoch / len(rows)), kept
+                detail(batch), classes[part], losses[part] * (per_epoch / len(rows)), kept
             )
             return backpropagate(network, head, weights, labelled)
 

@@ -12,7 +12,7 @@ from sklearn.utils import Bunch, Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate
+from .._inputs.memory import allocate, allocate_batches
 from .._inputs.signals import (
     Signals,
     channels_back,
@@ -41,7 +41,7 @@ from .atom_learning import (
 from .base import SignalEstimator, all_or_nothing
 from .coding import POOLINGS, Coding, decode_batch
 from .jobs import map_batches
-from .solver_warnings import then_warn
+from .solver_warnings import make_report, then_warn, warn_about
 
 _AUTO_ATOM = (32, 8, 5)
 _AUTO_COMPONENTS = (8, 32, 16)
@@ -173,31 +173,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.n_components = n_components
-        self.atom_size = atom_size
-        self.beta = beta
-        self.beta_scale = beta_scale
-        self.dictionary = dictionary
-        self.dict_init = dict_init
-        self.n_init = n_init
-        self.algorithm = algorithm
-        self.max_stripe_nonzeros = max_stripe_nonzeros
-        self.max_error = max_error
-        self.positive = positive
-        self.rank1 = rank1
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_positions = max_positions
-        self.boundary = boundary
-        self.baseline = baseline
-        self.nan_policy = nan_policy
-        self.sparse_output = sparse_output
-        self.pooling = pooling
-        self.channel_axis = channel_axis
-        self.signal_shape = signal_shape
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store_parameters(locals())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -230,6 +206,8 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             )
             atoms = best.atoms
             self._record(best.statistics, history)
+            has_codes = bool(best.statistics.usage.any())
+            warn_about([make_report(training.batches[0], has_codes)], self.tol, self._named_beta)
         self.components_ = channels_back(atoms, self.channel_axis).copy()
         return self
 
@@ -359,6 +337,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def _unit(self) -> float:
         return self.scale_ if self.algorithm == "omp" else self.beta_
 
+    @property
+    def _named_beta(self) -> float | None:
+        return None if self.algorithm == "omp" else self.beta
+
     def _check_combinations(self) -> None:
         if self.algorithm == "omp":
             self._refuse_ignored(["beta", "positive"], 'with algorithm="omp"')
@@ -394,14 +376,8 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         atoms = read_atoms(given, self.channel_axis, name)
         check_atoms_match(signals, atoms.shape, f"each atom of {name}")
         choose_atom_shape(atoms.shape[2:], signals, _AUTO_ATOM, f"the atom_size of {name}")
-        for parameter, found in (("n_components", len(atoms)), ("atom_size", atoms.shape[2:])):
-            value = getattr(self, parameter)
-            if not isinstance(value, str) and (
-                np.size(value) not in (1, np.size(found)) or np.any(np.not_equal(value, found))
-            ):
-                raise ValueError(
-                    f'{parameter}={value}, but {name} has {found}. Leave it at "auto".'
-                )
+        rules.check_agrees("n_components", self.n_components, len(atoms), name)
+        rules.check_agrees("atom_size", self.atom_size, atoms.shape[2:], name)
         return unit_norm(atoms)
 
     def _prepare(
@@ -440,18 +416,15 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         )
         batches = signals.batches(BATCH_POSITIONS)
         results = map_batches(partial(method, coding), batches, self.n_jobs, self.verbose, "Coding")
-        return then_warn(results, self.tol, self.beta)
+        return then_warn(results, self.tol, self._named_beta)
 
     def _encode(self, signals: Signals) -> Any:
-        n_atoms = len(self.components_)
-        maps = allocate((signals.n_positions * n_atoms,), signals.dtype, _WAY_OUT)
-        samples: list[np.ndarray] = []
-        first = 0
-        for codes in self._map(Coding.codes, signals):
-            stop = first + math.prod(codes.shape)
-            batch, first = codes.to_maps(maps[first:stop].reshape(codes.shape)), stop
-            samples.extend(batch if signals.shape is None else ())
-        return samples or maps.reshape(len(signals), n_atoms, *signals.largest_shape)
+        batches = signals.batches(BATCH_POSITIONS)
+        shapes = [(len(batch), len(self.components_), *batch.shape[2:]) for batch in batches]
+        maps, outs = allocate_batches(shapes, signals.dtype, _WAY_OUT)
+        for codes, out in zip(self._map(Coding.codes, signals), outs, strict=True):
+            codes.to_maps(out)
+        return maps
 
     def _decode(self, batches: list[Any], maps: Signals) -> Any:
         results = map_batches(partial(decode_batch, self._dictionary()), batches, self.n_jobs)

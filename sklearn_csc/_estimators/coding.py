@@ -1,6 +1,7 @@
 """What a fitted `ConvSparseCoder` does to one batch. Small enough to send to any worker."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from .._inputs.signals import as_floats
 from .._models.events import merge_events
 from .._models.greedy import Limits, solve_greedily
-from .._models.lasso import solve_lasso
+from .._models.lasso import solve_by_tiles
 from .._models.layered_pursuit import fit_gain
 from .._models.working_set import Dictionary, synthesise_sparse
 from .._ops.baseline import block_peaks, find_artefacts, split_raw, usual_largest
@@ -17,8 +18,9 @@ from .._ops.convolution import analyse, synthesise
 from .._ops.geometry import Tile, split_tiles
 from .._ops.sparse import Codes
 from .._ops.threads import Runner
-from .solver_warnings import Report, has_nonzero
+from .solver_warnings import Report, make_report
 
+Preparer = Callable[[np.ndarray], np.ndarray]
 POOLINGS = {"mean": np.add, "max": np.maximum}
 _HIDDEN_SHARE = 0.1
 _TILE_CODES = 1 << 22
@@ -36,7 +38,7 @@ class Coding(NamedTuple):
     baseline: str | None
 
     def codes(self, batch: np.ndarray, run: Runner) -> tuple[Codes, Report]:
-        return self._solve(self._split(batch)[0], run)
+        return self._solve(batch, self._detail, run)
 
     def rows(self, batch: np.ndarray, run: Runner) -> tuple[sparse.csr_matrix, Report]:
         codes, report = self.codes(batch, run)
@@ -57,19 +59,21 @@ class Coding(NamedTuple):
     def events(
         self, batch: np.ndarray, run: Runner, usual_peak: float, least: float | None
     ) -> tuple[Codes, Report]:
-        detail, atoms = self._split(batch)[0], self.dictionary.atoms
-        peaks = np.maximum(usual_peak, usual_largest(block_peaks(detail, atoms.shape[2:])))
-        spikes = find_artefacts(detail, peaks)
-        codes, report = self._solve(
-            detail if spikes is None else np.where(spikes, np.nan, detail), run
-        )
+        atoms = self.dictionary.atoms
+
+        def without_artefacts(part: np.ndarray) -> np.ndarray:
+            detail = self._detail(part)
+            peaks = np.maximum(usual_peak, usual_largest(block_peaks(detail, atoms.shape[2:])))
+            spikes = find_artefacts(detail, peaks)
+            return detail if spikes is None else np.where(spikes, np.nan, detail)
+
+        codes, report = self._solve(batch, without_artefacts, run)
         # Thresholded neighbours repeat one response; those of a solver share it.
         events = merge_events(codes, atoms, self.dictionary.boundary, self.algorithm != "threshold")
         shrinkage = 0 if self.algorithm == "omp" else self.beta
         events = events._replace(values=events.values + shrinkage * np.sign(events.values))
-        return events.select(
-            np.abs(events.values) >= (2 * shrinkage if least is None else least)
-        ), report
+        is_strong = np.abs(events.values) >= (2 * shrinkage if least is None else least)
+        return events.select(is_strong), report
 
     def prediction_error(
         self, batch: np.ndarray, run: Runner
@@ -86,41 +90,36 @@ class Coding(NamedTuple):
         atoms, boundary = self.dictionary[:2]
         return split_raw(as_floats(batch), atoms.shape[2:], boundary, self.baseline)
 
-    def _solve(self, detail: np.ndarray, run: Runner) -> tuple[Codes, Report]:
+    def _detail(self, batch: np.ndarray) -> np.ndarray:
+        return self._split(batch)[0]
+
+    def _solve(self, batch: np.ndarray, prepare: Preparer, run: Runner) -> tuple[Codes, Report]:
+        """Code ``prepare(batch)``. The lasso prepares a huge sample one tile at a time."""
         gap = 0.0
-        if self.algorithm == "omp":
-            return solve_greedily(self.dictionary, detail, self.limits, run=run), Report(
-                0, False, False
-            )
-        if self.algorithm == "threshold":
-            codes = self._threshold(np.nan_to_num(detail), run)
+        if self.algorithm == "lasso":
+            settings = self.beta, self.tol, self.max_rounds
+            codes, gap = solve_by_tiles(self.dictionary, batch, prepare, *settings, run)
+        elif self.algorithm == "threshold":
+            codes = self._threshold(np.nan_to_num(prepare(batch)), run)
         else:
-            solution = solve_lasso(
-                self.dictionary, detail, self.beta, self.tol, self.max_rounds, run
-            )
-            codes, gap = solution.codes, solution.worst_gap
-        return codes, Report(gap, has_nonzero(detail), len(codes.values) > 0)
+            codes = solve_greedily(self.dictionary, prepare(batch), self.limits, run=run)
+        return codes, make_report(batch, len(codes.values) > 0, gap)
 
     def _threshold(self, detail: np.ndarray, run: Runner) -> Codes:
         atoms, boundary, _, positive = self.dictionary
-        kind, halo = "nonnegative" if positive else "soft", atoms.shape[2]
+        kind, shape = "nonnegative" if positive else "soft", detail.shape[2:]
 
         def code_tile(tile: Tile) -> Codes:
             maps = analyse(tile.take(detail), atoms, boundary, 1, kind, self.beta)
-            codes = Codes.from_maps(maps[:, :, tile.kept])
-            codes.positions[:, 0] += tile.inner.start
-            return codes
+            return Codes.from_maps(maps).within(tile)
 
-        tiles = split_tiles(
-            detail.shape[2:], _TILE_CODES // len(atoms), halo, wraps=boundary == "circular"
-        )
-        parts = zip(*(codes[:4] for codes in run(code_tile, tiles)), strict=True)
-        return Codes._make(
-            [*map(np.concatenate, parts), (len(detail), len(atoms), *detail.shape[2:])]
+        limit, wraps = _TILE_CODES // len(atoms), boundary == "circular"
+        return Codes.join(
+            run(code_tile, split_tiles(shape, limit, atoms.shape[2], 1, wraps)), shape
         )
 
     def _approximate(self, detail: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        codes, report = self._solve(detail, run)
+        codes, report = self._solve(detail, np.asarray, run)
         approximation = synthesise_sparse(self.dictionary, codes, detail.shape[2:])
         if self.algorithm == "threshold":  # overlapping atoms count a feature many times over
             seen = np.where(np.isnan(detail), 0, approximation)

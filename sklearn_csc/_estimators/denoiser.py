@@ -173,27 +173,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.n_components = n_components
-        self.atom_size = atom_size
-        self.n_groups = n_groups
-        self.n_steps = n_steps
-        self.flow = flow
-        self.activation = activation
-        self.tied = tied
-        self.noise_std = noise_std
-        self.beta = beta
-        self.model = model
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.train_noise = train_noise
-        self.warm_start = warm_start
-        self.checkpoint = checkpoint
-        self.channel_axis = channel_axis
-        self.signal_shape = signal_shape
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store_parameters(locals())
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, clean: Any = None) -> Self:
@@ -257,7 +237,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         return signals.gather(self._map(partial(self._regulariser, step, True), signals))
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        rules.check_values({"beta": self.beta}, self._rules)
+        rules.check_values({"beta": self.beta, "noise_std": self.noise_std}, self._rules)
         batches = signals.batches(NOISE_BATCH)
         return map_batches(method, batches, self.n_jobs, self.verbose, "Denoising")
 
@@ -282,7 +262,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     ) -> np.ndarray:
         if step not in range(-len(self.data_weights_), len(self.data_weights_)):
             raise ValueError(f"step must be an int below {len(self.data_weights_)}; got {step!r}.")
-        std = np.tile(self.beta * self.channel_noise_, (len(batch), 1))
+        levels = self.channel_noise_ if isinstance(self.noise_std, str) else self.noise_std
+        std = self.beta * np.full(batch.shape[:2], levels, float)
         result = regulariser(self._flow(), as_floats(batch), std, step, derivative, run)
         return result.astype(compute_dtype(batch.dtype)) if derivative else result
 

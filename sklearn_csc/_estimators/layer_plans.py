@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.parameters import is_sequence, per_layer
+from .._inputs.parameters import check_agrees, is_sequence, per_layer
 from .._inputs.signals import Signals, check_atoms_match, choose_atom_shape, read_atoms
 from .._ops.geometry import Shape, code_shape
 from .._ops.pooling import Pooling
@@ -35,14 +35,18 @@ def auto_dilations(signals: Signals, atom_shape: Shape) -> Shape:
     return tuple(sorted({round(2 ** (half / 2)) for half in range(int(2 * math.log2(widest)) + 1)}))
 
 
+def _layer_sizes(atom_size: Any, depth: int) -> list[Any]:
+    """With one layer, a sequence of several ints can only list the axes."""
+    lists_axes = is_sequence(atom_size) and len(atom_size) > 1 and np.ndim(atom_size[0]) == 0
+    return [atom_size] if depth == 1 and lists_axes else per_layer(atom_size, depth, "atom_size")
+
+
 def plan_learned(
     signals: Signals, counts: list[int], atom_size: Any, stride: Any, fit_beta: Any, pooled: bool
 ) -> list[LayerPlan]:
     """The layers that are to be learned."""
     depth = len(counts)
-    if depth == 1 and is_sequence(atom_size) and len(atom_size) > 1 and np.ndim(atom_size[0]) == 0:
-        atom_size = [atom_size]  # with one layer, a tuple can only list the axes
-    sizes, strides = per_layer(atom_size, depth, "atom_size"), per_layer(stride, depth, "stride")
+    sizes, strides = _layer_sizes(atom_size, depth), per_layer(stride, depth, "stride")
     penalties = per_layer(fit_beta, depth, "fit_beta")
     plans, extent = [], signals.largest_shape
     for count, size, step, penalty in zip(counts, sizes, strides, penalties, strict=True):
@@ -85,6 +89,15 @@ def check_chain(plans: list[LayerPlan], pooled: bool) -> None:
                 f"dictionaries[{index}] has shape {plan.atoms.shape}, but must be (n_atoms, "
                 f"{wanted[0]}, *atom) with {wanted[1]} spatial axes, to match the layer before."
             )
+
+
+def check_sizes_agree(plans: list[LayerPlan], n_components: Any, atom_size: Any) -> None:
+    """Refuse sizes that contradict given dictionaries."""
+    if not isinstance(n_components, str):
+        check_agrees("n_components", n_components, [plan.n_atoms for plan in plans], "dictionaries")
+    if not isinstance(atom_size, str):
+        for plan, size in zip(plans, _layer_sizes(atom_size, len(plans)), strict=True):
+            check_agrees("atom_size", size, plan.atom_shape, "dictionaries")
 
 
 def choose_pooling(pooling: Any, signals: Signals, threshold: str, differentiable: bool) -> Pooling:

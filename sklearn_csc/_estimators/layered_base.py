@@ -11,7 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted, check_memory
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate
+from .._inputs.memory import allocate, allocate_batches
 from .._inputs.parameters import per_layer
 from .._inputs.signals import (
     Signals,
@@ -35,6 +35,7 @@ from .layer_plans import (
     auto_components,
     auto_dilations,
     check_chain,
+    check_sizes_agree,
     choose_pooling,
     plan_given,
     plan_learned,
@@ -69,6 +70,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         | rules.PATH
         | rules.Rule(lambda value: isinstance(value, joblib.Memory), "a joblib.Memory"),
     }
+    pooling_: tuple[Any, ...] | None
+    plans_: list[tuple[Any, ...]]
     tol: float = 5e-3  # a parameter only where basis pursuit is
     _widest_layer: ClassVar[int]
     _trains_on_labels: ClassVar[bool]
@@ -79,33 +82,16 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         coding = self._coding()
         batches = signals.batches(BATCH_POSITIONS // 2)
         shapes = [[(len(b), *s) for s in coding.network.map_shapes(b.shape[2:])] for b in batches]
-        sizes = np.array([[math.prod(shape) for shape in row] for row in shapes])
-        memory = np.split(
-            allocate((int(sizes.sum()),), signals.dtype, _WAY_OUT), sizes.sum(axis=0).cumsum()[:-1]
-        )
-        pieces = zip(
-            *(np.split(m, column.cumsum()[:-1]) for m, column in zip(memory, sizes.T, strict=True)),
-            strict=True,
-        )
-        outs = [
-            [p.reshape(s) for p, s in zip(*row, strict=True)]
-            for row in zip(pieces, shapes, strict=True)
+        allocate((sum(math.prod(s) for row in shapes for s in row),), signals.dtype, _WAY_OUT)
+        layers = [
+            allocate_batches(list(s), signals.dtype, _WAY_OUT) for s in zip(*shapes, strict=True)
         ]
+        jobs = zip(batches, *(views for _, views in layers), strict=True)
         # The maps are written in place, so threads do this work whatever joblib's backend is.
         with thread_runner(count_threads(self.n_jobs)) as run:
             outer, inner = (run, run_serially) if len(batches) > 1 else (run_serially, run)
-            reports = outer(
-                lambda job: coding.encode(job[0].astype(signals.dtype, copy=False), inner, job[1])[
-                    1
-                ],
-                zip(batches, outs, strict=True),
-            )
-        warn_about(reports, self.tol, self.beta)
-        if signals.shape is None:
-            return [
-                [maps for batch in layer for maps in batch] for layer in zip(*outs, strict=True)
-            ]
-        return [m.reshape(len(signals), *s[1:]) for m, s in zip(memory, shapes[0], strict=True)]
+            warn_about(outer(partial(coding.encode, inner), jobs), self.tol, self.beta)
+        return [maps for maps, _ in layers]
 
     def decode(self, codes: Any) -> Any:
         """``D₁⋯D_K Γ_K``, from the list that `encode` returns or from ``Γ_K`` alone."""
@@ -202,16 +188,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         if self.dictionaries is not None:
             plans = plan_given(signals, self.dictionaries, self.stride, self.fit_beta)
             check_chain(plans, pooled)
-            for name, found in (
-                ("n_components", [p.n_atoms for p in plans]),
-                ("atom_size", [p.atom_shape for p in plans]),
-            ):
-                if not isinstance(value := getattr(self, name), str):
-                    pairs = zip(per_layer(value, len(plans), name), found, strict=True)
-                    if any(set(np.ravel(a)) != set(np.ravel(b)) for a, b in pairs):
-                        raise ValueError(
-                            f'{name}={value}, but dictionaries has {found}. Leave it at "auto".'
-                        )
+            check_sizes_agree(plans, self.n_components, self.atom_size)
             return plans, pooled and len(plans) > 1, whiten
         if is_auto:
             listed = [self.beta, self.stride, self.fit_beta, self.atom_size]

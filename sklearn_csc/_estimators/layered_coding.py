@@ -7,15 +7,15 @@ import numpy as np
 from .._inputs.signals import as_floats
 from .._models.layered import Network, backward, forward, pool_codes, pooled_forward
 from .._models.layered_pursuit import basis_pursuit, multi_layer_ista, refit_support
-from .._ops.baseline import split_raw
+from .._ops.baseline import baseline_reach, split_raw
 from .._ops.geometry import Shape
 from .._ops.pooling import Pooling
 from .._ops.threads import Runner
-from .solver_warnings import Report, has_nonzero
+from .solver_warnings import Report, has_nonzero, make_report
 
 
 class LayeredCoding(NamedTuple):
-    """Each public method but `split` returns its result and a `Report`."""
+    """A fitted model's settings. Whatever codes a batch also gives a `Report`."""
 
     network: Network
     pooling: Pooling | None
@@ -26,33 +26,34 @@ class LayeredCoding(NamedTuple):
     baseline: str | None
     baseline_size: Shape
 
-    def split(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
-        return split_raw(as_floats(batch), self.baseline_size, self.network.boundary, self.baseline)
+    def detail(self, batch: np.ndarray) -> np.ndarray:
+        return self._split(batch)[0]
 
-    def encode(
-        self, batch: np.ndarray, run: Runner, out: list[np.ndarray] | None = None
-    ) -> tuple[list[np.ndarray], Report]:
-        return self._pursue(self.split(batch)[0], run, out)
+    def encode(self, run: Runner, job: tuple[np.ndarray, ...]) -> Report:
+        """Write the maps of ``job[0]`` into the other arrays of ``job``."""
+        batch, *out = job
+        return self._pursue(self.detail(batch).astype(out[0].dtype, copy=False), run, out)[1]
 
     def features(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        detail = self.split(batch)[0]
         if self.pooling is not None and self.pursuit == "thresholding":
-            rows = pooled_forward(self.network, self.pooling, detail, run)
-            return rows, Report(0, has_nonzero(detail), bool(rows.max() > 1e-6))
-        codes, report = self._pursue(detail, run)
+            reach = baseline_reach(self.baseline_size)
+            rows = pooled_forward(self.network, self.pooling, batch, self.detail, reach, run)
+            return rows, make_report(batch, bool(rows.max() > 1e-6))
+        codes, report = self._pursue(self.detail(batch), run)
         if self.pooling is None:
             return codes[-1].reshape(len(batch), -1), report
         return pool_codes(self.network, self.pooling, batch.shape[2:], codes), report
 
     def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        detail, baseline = self.split(batch)
+        detail, baseline = self._split(batch)
         if self.pursuit == "thresholding" or (self.steps and self.n_iterations == 1):
             approximation = refit_support(self.network, detail)
-            return approximation + baseline, Report(
-                0, has_nonzero(detail), has_nonzero(approximation)
-            )
+            return approximation + baseline, make_report(batch, has_nonzero(approximation))
         codes, report = self._pursue(detail, run)
         return backward(self.network, codes[-1], batch.shape[2:])[0] + baseline, report
+
+    def _split(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
+        return split_raw(as_floats(batch), self.baseline_size, self.network.boundary, self.baseline)
 
     def _pursue(
         self, detail: np.ndarray, run: Runner, out: list[np.ndarray] | None = None
@@ -68,4 +69,4 @@ class LayeredCoding(NamedTuple):
             )
         for target, maps in zip(out or [], codes, strict=False):
             target[...] = maps
-        return codes, Report(gap, has_nonzero(detail), has_nonzero(codes[-1]))
+        return codes, make_report(detail, has_nonzero(codes[-1]), gap)

@@ -27,8 +27,9 @@ def pooled_levels(signals: Signals, noise_std: float | str) -> np.ndarray:
 
 def sample_noise(batch: np.ndarray, noise_std: float | str, pooled: np.ndarray) -> Noise:
     """Under ``"auto"``, each sample's own estimate where it clearly differs from the pooled one."""
-    noise = Noise(np.tile(pooled, (len(batch), 1)), [None] * len(batch))
-    if isinstance(noise_std, str):
+    if not isinstance(noise_std, str):
+        noise = Noise(np.full(batch.shape[:2], float(noise_std)), [None] * len(batch))
+    else:
         own = measure_noise(batch)
         margin = math.exp(_TOLERANCE + 6 / math.sqrt(batch[0, 0].size))
         agrees = (own.std <= pooled * margin) & (pooled <= own.std * margin)

@@ -135,19 +135,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.patch_size = patch_size
-        self.stride = stride
-        self.noise_std = noise_std
-        self.beta = beta
-        self.n_components = n_components
-        self.max_iter = max_iter
-        self.max_patches = max_patches
-        self.channel_axis = channel_axis
-        self.signal_shape = signal_shape
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store_parameters(locals())
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -201,7 +189,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _choose_patch_shape(self, signals: Signals) -> Shape:
         if np.ndim(self.patch_size) or self.patch_size != _DEFAULT_PATCH:
             return choose_atom_shape(self.patch_size, signals, _AUTO_PATCH, "patch_size")
-        refuse_unmarked_colour(signals)
+        refuse_unmarked_colour(signals, "patch_size")
         return tuple(min(_DEFAULT_PATCH, length) for length in signals.largest_shape)
 
     def _strides(self, signals: Signals) -> Shape:

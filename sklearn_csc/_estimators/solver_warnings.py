@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._ops.geometry import spatial_axes
+
 
 class Report(NamedTuple):
     """How the coding of one batch went."""
@@ -17,8 +19,15 @@ class Report(NamedTuple):
 
 
 def has_nonzero(array: np.ndarray) -> bool:
-    """Looks at one row first, which nearly always answers. NaN does not count."""
-    return any(bool((np.abs(part) > 0).any()) for part in (array[0, 0][:64], array))
+    """Looks at one map first, which nearly always answers."""
+    return bool(array[0, 0].any() or array.any())
+
+
+def make_report(batch: np.ndarray, has_codes: bool, gap: float = 0.0) -> Report:
+    """Constant samples need no codes."""
+    axes = spatial_axes(batch)
+    varies = has_codes or (np.fmin.reduce(batch, axes) < np.fmax.reduce(batch, axes)).any()
+    return Report(gap, bool(varies), has_codes)
 
 
 def then_warn(results: Iterable[tuple[Any, Report]], tol: float, beta: object) -> Iterator[Any]:
@@ -31,6 +40,7 @@ def then_warn(results: Iterable[tuple[Any, Report]], tol: float, beta: object) -
 
 
 def warn_about(reports: Iterable[Report], tol: float, beta: object) -> None:
+    """Warn of a gap above ``tol``, and of codes that are all zero."""
     gaps, has_signal, has_codes = zip(*reports, strict=True)
     if max(gaps) > tol:
         warnings.warn(
@@ -40,4 +50,6 @@ def warn_about(reports: Iterable[Report], tol: float, beta: object) -> None:
             stacklevel=4,
         )
     if any(has_signal) and not any(has_codes):
-        warnings.warn(f"beta={beta} leaves every code zero. Lower beta.", stacklevel=4)
+        advice = "Lower max_error" if beta is None else "Lower beta"
+        cause = "The pursuit" if beta is None else f"beta={beta}"
+        warnings.warn(f"{cause} leaves every code zero. {advice}.", stacklevel=4)

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,3 +36,15 @@ def allocate(
     raise ValueError(
         f"The result needs {n_bytes / 2**30:,.1f} GiB, more memory than is available. {way_out}"
     )
+
+
+def allocate_batches(
+    shapes: list[Shape], dtype: np.dtype, way_out: str
+) -> tuple[Any, list[np.ndarray]]:
+    """Zeros for all samples (a list if their sizes differ), and each batch's view of them."""
+    sizes = list(map(math.prod, shapes))
+    memory = allocate((sum(sizes),), dtype, way_out)
+    views = list(map(np.reshape, np.split(memory, np.cumsum(sizes)[:-1]), shapes))
+    if len({shape[1:] for shape in shapes}) > 1:
+        return [sample for view in views for sample in view], views
+    return memory.reshape(-1, *shapes[0][1:]), views

@@ -94,3 +94,11 @@ def per_layer(value: Any, n_layers: int, name: str) -> list[Any]:
             f"layer{'s' * (n_layers > 1)}. Give one value, or one for each layer."
         )
     return list(value)
+
+
+def check_agrees(name: str, value: Any, found: Any, source: str) -> None:
+    """Refuse a size that contradicts the one found in given atoms."""
+    if isinstance(value, str):
+        return
+    if np.size(value) not in (1, np.size(found)) or np.any(np.not_equal(value, found)):
+        raise ValueError(f'{name}={value}, but {source} has {found}. Leave it at "auto".')

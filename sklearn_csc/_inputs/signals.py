@@ -154,6 +154,7 @@ def check_finite(array: np.ndarray, name: str = "X", nan_policy: str | None = No
     """Refuse infinity, and NaN unless it is to be omitted. Reads a block at a time."""
     if array.dtype.kind != "f":
         return
+    array = array[tuple(slice(None if step else 1) for step in array.strides)]  # skip repeats
     for block in np.nditer(
         array, ["external_loop", "buffered"], buffersize=min(array.size, _CHECK_VALUES)
     ):
@@ -213,13 +214,13 @@ def read_signals(
     return Signals(stacks, channel_axis, is_list, is_flat)
 
 
-def refuse_unmarked_colour(signals: Signals) -> None:
+def refuse_unmarked_colour(signals: Signals, size_name: str = "atom_size") -> None:
     """Refuse what is most likely colour photos, or one colour photo, taken for something else."""
     shapes = {stack.shape[2:] for stack in signals.stacks}
     if signals.channel_axis is None and all(len(s) == 3 and s[2] in (3, 4) for s in shapes):
         raise ValueError(
             f"Samples of shape {shapes.pop()} look like colour images: pass channel_axis=-1. "
-            "For a volume this thin, give atom_size as a tuple of three."
+            f"For a volume this thin, give {size_name} as a tuple of three."
         )
 
 
@@ -248,7 +249,7 @@ def choose_atom_shape(size: Any, signals: Signals, auto: Shape, name: str = "ato
     if np.ndim(size):
         check_rank(signals, len(size), f"{name}={size}")
     else:
-        refuse_unmarked_colour(signals)
+        refuse_unmarked_colour(signals, name)
     if isinstance(size, str):
         return tuple(min(auto[signals.rank - 1], (n + 1) // 2) for n in signals.largest_shape)
     shape = tuple(np.broadcast_to(size, signals.rank).tolist())

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import descent as kernels
-from .._kernels.survey import Entries
 from .._kernels.simd import aligned_zeros
+from .._kernels.survey import Entries
 from .._models.working_set import WorkingSet
 from .._ops.convolution import analyse, unit_norm
 from .._ops.geometry import Grid, spatial_axes

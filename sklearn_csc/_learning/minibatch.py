@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -47,7 +48,9 @@ def descend(
 def add_up(results: list[tuple[float, Weights]]) -> tuple[float, Weights]:
     """Sum the losses and gradients of a minibatch's parts, in order."""
     losses, gradients = zip(*results, strict=True)
-    return sum(losses), {name: sum(part[name] for part in gradients) for name in gradients[0]}
+    return sum(losses), {
+        name: reduce(np.add, (part[name] for part in gradients)) for name in gradients[0]
+    }
 
 
 def through_unit_norm(raw: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ Plain sparse coding spends its atoms on the few directions that hold most of the
 first spreads them over all the directions that tell patches apart.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -38,7 +38,8 @@ def draw_patches(
     rows = []
     for batch, share in zip(batches, rng.multinomial(count, sizes / sizes.sum()), strict=True):
         padded = np.pad(batch, [(0, 0)] * 2 + [(n // 2, (n - 1) // 2) for n in span])
-        view = patch_view(padded, span)[..., *[slice(None, None, dilation)] * len(shape)]
+        taps: Any = (..., *[slice(None, None, dilation)] * len(shape))
+        view = patch_view(padded, span)[taps]
         rows.append(view[draw_corners(padded, span, share, rng)])
     patches = np.concatenate(rows)
     return patches.reshape(len(patches), -1)

@@ -6,11 +6,13 @@ units of β, so the penalty is 1 here.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.descent import Plan
+from .._ops.geometry import split_tiles
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
 from .working_set import Dictionary, WorkingSet
@@ -20,6 +22,9 @@ MAX_ROUNDS = 2000
 _FIRST_PENALTY, _PENALTY_DECAY = 0.9, 0.6
 _EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 10, 40
 _SINGLE_ROUNDING = 1e-6  # what float32 can add to the gap, for each β of amplitude
+_TILE_VALUES = 1 << 22
+_HALO = 10  # atoms: enough for the baseline, and for the codes to forget the cut
+_WHOLE_VECTORS = 16  # positions, on any CPU
 _MOMENTUM = 0.9
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
 
@@ -100,13 +105,48 @@ def solve_lasso(
     tol: float,
     max_rounds: int = MAX_ROUNDS,
     run: Runner = run_serially,
+    settled: tuple[int, Codes] | None = None,
 ) -> Solution:
-    """Code each sample for ``beta > 0``. NaN leaves the data term."""
+    """Code each sample for ``beta > 0``. NaN leaves the data term.
+
+    ``settled`` holds a number of leading rows and their codes, which are to stay as they are.
+    """
     # Where float32's rounding is far below tol, it is twice as fast and as good.
     peak = max(np.fmax.reduce(signals, None), -np.fmin.reduce(signals, None))
     suffices = _SINGLE_ROUNDING * max(peak / beta, 200) < tol
-    state = WorkingSet(
-        dictionary, signals, beta, run=run, dtype=np.dtype(np.float32) if suffices else None
-    )
+    dtype = np.dtype(np.float32) if suffices else signals.dtype
+    state = WorkingSet(dictionary, signals, beta, run=run, dtype=dtype)
+    if settled is not None:
+        state.settle(*settled)
     objectives, gaps, n_rounds = converge(state, tol, max_rounds)
     return Solution(state.codes(), objectives * state.unit**2, gaps * state.unit**2, n_rounds)
+
+
+def solve_by_tiles(
+    dictionary: Dictionary,
+    signals: np.ndarray,
+    prepare: Callable[[np.ndarray], np.ndarray],
+    beta: float,
+    tol: float,
+    max_rounds: int,
+    run: Runner,
+) -> tuple[Codes, float]:
+    """`solve_lasso` of ``prepare(signals)`` in bounded memory, with the worst relative gap.
+
+    A huge sample is solved a tile at a time. Each tile looks ahead by a halo, and takes the codes
+    behind it as given, so no seam is left. A circular sample has no first tile, and stays whole.
+    """
+    shape, halo = signals.shape[2:], _HALO * dictionary.atoms.shape[2]
+    limit = signals.size if dictionary.boundary == "circular" else _TILE_VALUES // signals.shape[1]
+    parts: list[Codes] = []
+    gap = 0.0
+    for tile in split_tiles(shape, limit, halo, multiple=_WHOLE_VECTORS):
+        settled = None
+        if parts:
+            behind = parts[-1].select(parts[-1].positions[:, 0] >= tile.outer.start)
+            settled = tile.kept.start, behind.moved(-tile.outer.start)
+        part = prepare(tile.take(signals))
+        solution = solve_lasso(dictionary, part, beta, tol, max_rounds, run, settled)
+        parts.append(solution.codes.within(tile))
+        gap = max(gap, solution.worst_gap)
+    return Codes.join(parts, shape), gap

@@ -1,7 +1,7 @@
 """Layered thresholding, ``Γ_i = P_β(D_iᵀ Γ_{i−1})``: a convolutional network's forward pass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from .._ops.geometry import Shape, Tile, code_shape, split_tiles
 from .._ops.pooling import Pooling, halve, pool_slab, to_features, unhalve
 from .._ops.threads import Runner, run_serially
 
+_SLAB_VALUES = 1 << 22  # of a signal, prepared at a time
 _TILE_CODES = 1 << 22
 _BLOCK_CODES = 1 << 18  # the maps of a block stay in the cache
 
@@ -92,16 +93,15 @@ def backward(network: Network, last: np.ndarray, shape: Shape) -> list[np.ndarra
     return codes
 
 
-def _pool_tile(
-    network: Network, pooling: Pooling, shape: Shape, tile: Tile, codes: list[np.ndarray]
+def _pool_rows(
+    network: Network, pooling: Pooling, shape: Shape, rows: list[int], codes: list[np.ndarray]
 ) -> list[np.ndarray]:
-    return [
-        pool_slab(
-            maps, pooling, layer.spreads, code_shape(shape, step),
-            (tile.inner.start // step, -(-tile.inner.stop // step), tile.outer.start // step),
-        )
-        for maps, layer, step in zip(codes, network.layers, network.steps(), strict=True)
-    ]  # fmt: skip
+    """Pool the signal's rows ``rows[0]`` to ``rows[1]``, from codes that start at ``rows[2]``."""
+    pooled = []
+    for maps, layer, step in zip(codes, network.layers, network.steps(), strict=True):
+        slab = rows[0] // step, -(-rows[1] // step), rows[2] // step
+        pooled.append(pool_slab(maps, pooling, layer.spreads, code_shape(shape, step), slab))
+    return pooled
 
 
 def _join_tiles(
@@ -120,28 +120,38 @@ def pool_codes(
     network: Network, pooling: Pooling, shape: Shape, codes: list[np.ndarray]
 ) -> np.ndarray:
     """One row of features for each sample, from the maps of all layers."""
-    whole = Tile(*[slice(0, shape[0])] * 3)
-    return _join_tiles(network, pooling, shape, [_pool_tile(network, pooling, shape, whole, codes)])
+    whole = _pool_rows(network, pooling, shape, [0, shape[0], 0], codes)
+    return _join_tiles(network, pooling, shape, [whole])
 
 
 def pooled_forward(
-    network: Network, pooling: Pooling, signals: np.ndarray, run: Runner = run_serially
+    network: Network,
+    pooling: Pooling,
+    signals: np.ndarray,
+    prepare: Callable[[np.ndarray], np.ndarray],
+    reach: int,
+    run: Runner,
 ) -> np.ndarray:
-    """`pool_codes` of `forward`, a few samples or one tile at a time: the maps are never whole."""
-    shape, rank = signals.shape[2:], signals.ndim - 2
-    limit, wraps = network.block_positions(rank, _TILE_CODES), network.boundary == "circular"
-    tiles = split_tiles(
-        shape, limit, network.field()[0] // 2 + network.steps()[-1], network.steps()[-1], wraps
-    )
+    """`pool_codes` of `forward` of ``prepare(signals)``, which looks ``reach`` rows to each side.
 
-    def pool_tile(block: np.ndarray, tile: Tile) -> list[np.ndarray]:
-        return _pool_tile(network, pooling, shape, tile, forward(network, tile.take(block)))
-
+    It takes a few samples or one tile at a time, so the maps are never whole.
+    """
+    shape, rank, stride = signals.shape[2:], signals.ndim - 2, network.steps()[-1]
+    halo, wraps = network.field()[0] // 2 + stride, network.boundary == "circular"
     step = max(8, network.block_positions(rank) // math.prod(shape))
-    blocks = (signals[first : first + step] for first in range(0, len(signals), step))
-    return np.vstack(
-        [
-            _join_tiles(network, pooling, shape, run(partial(pool_tile, block), tiles))
-            for block in blocks
-        ]
-    )
+    limit = network.block_positions(rank, _TILE_CODES)
+
+    def pool_tile(detail: np.ndarray, slab: Tile, tile: Tile) -> list[np.ndarray]:
+        own = max(tile.inner.start, slab.kept.start), min(tile.inner.stop, slab.kept.stop)
+        rows = [slab.outer.start + row for row in (*own, tile.outer.start)]
+        return _pool_rows(network, pooling, shape, rows, forward(network, tile.take(detail)))
+
+    def pool_block(block: np.ndarray) -> np.ndarray:
+        parts = []
+        for slab in split_tiles(shape, _SLAB_VALUES // block.shape[1], halo + reach, stride, wraps):
+            detail = prepare(slab.take(block))
+            tiles = split_tiles(detail.shape[2:], limit, halo, stride, wraps)
+            parts += run(partial(pool_tile, detail, slab), tiles)
+        return _join_tiles(network, pooling, shape, parts)
+
+    return np.vstack([pool_block(signals[i : i + step]) for i in range(0, len(signals), step)])

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
+from .._kernels import descent, survey
 from .._kernels.descent import Canvas, Plan
 from .._kernels.simd import aligned_zeros
 from .._kernels.survey import Entries, Survey
-from .._kernels import descent, survey
 from .._ops.convolution import as_matrix, overlaps
 from .._ops.geometry import Grid, Shape, make_grid
 from .._ops.sparse import Codes
@@ -104,7 +104,14 @@ class WorkingSet:
         self.stale = np.ones((len(signals), len(grid.layout.starts)), bool)
         by_position = (aligned_zeros((self.stale.size * grid.lanes,), dtype) for _ in range(2))
         self.survey = Survey(*np.zeros((5, self.stale.size)), *by_position)
-        self._squares, self._n_descents = np.zeros(len(signals)), 0
+        self._squares, self._n_descents, self._first_free = np.zeros(len(signals)), 0, 0
+
+    def settle(self, n_rows: int, codes: Codes) -> None:
+        """Take codes in the leading rows as given, and look for no others there."""
+        given = to_entries(self.grid, codes._replace(values=codes.values / self.unit))
+        descent.subtract_entries(self.canvas, given)
+        n_settled = n_rows * math.prod(self.grid.code_shape[1:])
+        self._first_free = int(np.searchsorted(self.grid.layout.places, n_settled))
 
     def by_sample(self, by_vector: np.ndarray) -> np.ndarray:
         return by_vector.reshape(len(self.stale), -1)
@@ -117,6 +124,7 @@ class WorkingSet:
     def scan(self, beta: float) -> None:
         """Bring the survey up to date."""
         self.grid.fill_ghosts(self.residual)
+        self.stale[:, : self._first_free] = False
         vectors = np.flatnonzero(self.stale)
         n_parts = -(-len(vectors) // _SCAN_VECTORS)
         n_parts += n_parts % 2 if len(vectors) > _SCAN_VECTORS // 4 else 0

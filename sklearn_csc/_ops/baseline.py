@@ -13,6 +13,15 @@ _ARTEFACT_RATIO = 10  # to the usual peak
 _ARTEFACT_SHARE = 0.005  # of the values; more than that is signal
 
 
+def _radii(atom_shape: Shape) -> Shape:
+    return tuple(max(1, round(_RADII[len(atom_shape) - 1] * size)) for size in atom_shape)
+
+
+def baseline_reach(atom_shape: Shape) -> int:
+    """How far the baseline looks along the first axis, and a little more."""
+    return 5 * _radii(atom_shape)[0]
+
+
 def _smooth(signals: np.ndarray, radii: Shape, wraps: bool) -> np.ndarray:
     """Two running means along each axis. An axis that is too short gets its plain mean."""
     smooth = signals.copy()
@@ -50,7 +59,7 @@ def remove_baseline(
 
     NaN stays in the detail. Neither it nor an ``ignored`` value moves the baseline.
     """
-    radii = tuple(max(1, round(_RADII[len(atom_shape) - 1] * size)) for size in atom_shape)
+    radii = _radii(atom_shape)
     missing = np.isnan(signals) if ignored is None else np.isnan(signals) | ignored
     gaps, axes = missing.any(), spatial_axes(signals)
     sums = signals.sum(axes, float, keepdims=True, where=~missing if gaps else True)

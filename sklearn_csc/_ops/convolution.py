@@ -122,7 +122,8 @@ def _with_strip(
 def _by_mixing(
     grid: Grid, atoms: np.ndarray, betas: np.ndarray, kind: int, run: Runner
 ) -> _Analyser:
-    transform, spare = winograd.plan_transform(grid, atoms), []
+    transform = winograd.plan_transform(grid, atoms)
+    spare: list[tuple[np.ndarray, np.ndarray]] = []  # scratch that no thread is using
     per_sample = -(-grid.shape[0] // len(transform.mix_out))
     step = max(
         1, 2 * _CALL_PRODUCTS * per_sample // (atoms.size * grid.layout.map_size * transform.chunk)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .geometry import Shape
+from .geometry import Shape, Tile
 
 
 class Codes(NamedTuple):
@@ -42,6 +42,23 @@ class Codes(NamedTuple):
         found = rows.tocoo()
         atoms, *positions = np.unravel_index(found.col, shape[1:])
         return cls(found.row, atoms, np.stack(positions, axis=-1), found.data, shape)
+
+    @classmethod
+    def join(cls, parts: list["Codes"], code_shape: Shape) -> "Codes":
+        """The codes of whole maps, from those of their tiles."""
+        columns = zip(*(part[:4] for part in parts), strict=True)
+        return cls._make([*map(np.concatenate, columns), (*parts[0].shape[:2], *code_shape)])
+
+    def moved(self, rows: int) -> "Codes":
+        """Shifted along the first spatial axis."""
+        shift = np.eye(self.positions.shape[1], dtype=np.intp)[0] * rows
+        return self._replace(positions=self.positions + shift) if rows else self
+
+    def within(self, tile: Tile) -> "Codes":
+        """From the codes of a tile with its halo, the tile's own, placed in the sample."""
+        rows = self.positions[:, 0]
+        own = self.select((tile.kept.start <= rows) & (rows < tile.kept.stop))
+        return own.moved(tile.outer.start)
 
     def select(self, index: np.ndarray) -> "Codes":
         return Codes._make([*(part[index] for part in self[:4]), self.shape])

@@ -104,6 +104,20 @@ def test_the_threshold_algorithm_is_one_soft_threshold_across_tiles(boundary, rn
     assert np.std(coder.reconstruct(X) - X) < np.std(X)
 
 
+@pytest.mark.parametrize(("shape", "atom"), [((5000,), (17,)), ((700, 30), (4, 5))])
+def test_tiles_of_a_huge_sample_leave_no_seams(shape, atom, rng, monkeypatch):
+    X = rng.standard_normal((1, *shape)).cumsum(axis=1)
+    coder = ConvSparseCoder(dictionary=random_atoms(rng, 3, *atom), tol=1e-7).fit(X)
+
+    def objective():
+        penalty = coder.beta_ * abs(coder.encode(X)).sum()
+        return np.sum((X - coder.reconstruct(X)) ** 2) / 2 + penalty
+
+    whole = objective()
+    monkeypatch.setattr("sklearn_csc._models.lasso._TILE_VALUES", 100)
+    assert objective() == pytest.approx(whole, rel=1e-5)
+
+
 def test_rows_maps_and_pools_agree(rng):
     atoms, X = random_atoms(rng, 3, 1, 4, 5), rng.standard_normal((4, 11, 13))
     coder = ConvSparseCoder(dictionary=atoms[:, 0], beta=1, **PLAIN).fit(X)
@@ -208,7 +222,7 @@ def test_warnings_carry_numbers_and_names(rng):
     with pytest.warns(ConvergenceWarning, match=r"gap of \d.*tol=1.00e-09"):
         ConvSparseCoder(dictionary=atoms, tol=1e-9, max_iter=1).fit_transform(X)
     with pytest.warns(UserWarning, match="beta=50 leaves every code zero"):
-        ConvSparseCoder(2, beta=50).fit_transform(X)
+        ConvSparseCoder(2, beta=50).fit(X)
 
 
 def test_spams_start_names_the_extra(rng, monkeypatch):

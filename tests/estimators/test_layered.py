@@ -116,13 +116,15 @@ def test_pooled_features_follow_their_definition(rng):
 @pytest.mark.parametrize("boundary", ["zero", "circular"])
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((2001,), {}), ((204, 21), {"link": "pool"}), ((301, 12), {"stride": (2, 3)})],
+    [((2001,), {}), ((1004, 21), {"link": "pool"}), ((601, 12), {"stride": (2, 3)})],
 )
 def test_tiles_do_not_change_the_features(shape, options, boundary, rng, monkeypatch):
     X = rng.standard_normal((2, *shape))
     model = Layered((3, 4), (6, 3), pooling=(1, 3), boundary=boundary, **options).fit(X)
     whole = model.transform(X)
     monkeypatch.setattr("sklearn_csc._models.layered._TILE_CODES", 100)
+    assert_allclose(model.transform(X), whole, atol=1e-10)
+    monkeypatch.setattr("sklearn_csc._models.layered._SLAB_VALUES", 100)
     assert_allclose(model.transform(X), whole, atol=1e-10)
 
 

@@ -1,0 +1,48 @@
+"""The manual's code and the gallery run as written, and docstrings match their signatures."""
+
+import inspect
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import sklearn_csc
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in page.read_text("utf-8")
+]
+PUBLIC = [getattr(sklearn_csc, name) for name in sklearn_csc.__all__]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    plt.switch_backend("agg")
+    monkeypatch.setattr(plt, "show", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    assert blocks
+    exec(compile("\n".join(blocks), page.name, "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_a_gallery_script_shows_a_result(script, capsys):
+    runpy.run_path(str(script), run_name="__main__")
+    assert plt.get_fignums() or capsys.readouterr().out
+
+
+@pytest.mark.parametrize("public", filter(callable, PUBLIC), ids=lambda public: public.__name__)
+def test_every_parameter_is_documented(public):
+    section = re.split(r"\n\w+\n-{3,}\n", inspect.getdoc(public))[1]
+    headings = [line.split(" : ")[0] for line in section.splitlines() if line[:1].isalpha()]
+    assert set(re.findall(r"\w+", " ".join(headings))) == set(inspect.signature(public).parameters)
