@@ -11,10 +11,13 @@ autodoc_typehints = "none"
 napoleon_use_ivar = True
 
 
-def quote_types(app, what, name, member, options, lines):
+def escape_shapes(app, what, name, member, options, lines):
     """Shapes such as (n_iter_, *atom) would otherwise be read as markup."""
-    lines[:] = [re.sub(r"^(\w[\w, ]* : )([^`]*[*_][^`]*)$", r"\1``\2``", line) for line in lines]
+    for number, line in enumerate(lines):
+        parts = line.split("``")
+        parts[::2] = [re.sub(r"(?<=[ (])\*(?=\w)|(?<=\w)_(?=,)", r"\\\g<0>", p) for p in parts[::2]]
+        lines[number] = "``".join(parts)
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", quote_types, priority=100)
+    app.connect("autodoc-process-docstring", escape_shapes, priority=100)

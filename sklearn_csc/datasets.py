@@ -381,8 +381,16 @@ def _plant(
     for sample in support:
         used = [np.zeros(math.prod(budget.shape), np.int32) for budget in budgets]
         drawn = rng.choice(sample.size, n_tries, replace=False)
-        for place in np.transpose(np.unravel_index(drawn, sample.shape)):
-            charges = []
+        places = np.transpose(np.unravel_index(drawn, sample.shape))
+        # Most tries fail, and most of those at their own cell, which is far cheaper to look at.
+        first = budgets[0]
+        own_cells = np.ravel_multi_index((places * first.step).T, first.shape, "wrap").tolist()
+        own_costs = np.array([cost[~where.any(axis=1)].sum() for where, cost in first.costs])
+        rooms = (first.limit - own_costs[places[:, 0]]).tolist()
+        for number, (cell, room) in enumerate(zip(own_cells, rooms, strict=True)):
+            if used[0][cell] > room:
+                continue
+            place, charges = places[number], []
             for budget, total in zip(budgets, used, strict=True):
                 where, cost = budget.costs[place[0]]
                 cells = np.ravel_multi_index((where + place * budget.step).T, budget.shape, "wrap")

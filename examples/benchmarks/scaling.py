@@ -27,7 +27,7 @@ JOBS = {
 FIRST_CALLS = {
     "ConvSparseCoder": "csc.ConvSparseCoder(max_iter=2).fit_transform(X)",
     "LayeredThresholdingTransformer": "csc.LayeredThresholdingTransformer().fit_transform(X)",
-    "LayeredThresholdingClassifier": "csc.LayeredThresholdingClassifier(max_iter=1).fit(X, [0, 1] * 2)",
+    "LayeredThresholdingClassifier": "csc.LayeredThresholdingClassifier(max_iter=1).fit(X, y)",
     "GradientFlowDenoiser": "csc.GradientFlowDenoiser(max_iter=2).fit_transform(X)",
     "PatchDenoiser": "csc.PatchDenoiser().fit_transform(X[:1])",
 }
@@ -86,7 +86,7 @@ def start_up(_):
         code = (
             "import time, numba, numpy as np, sklearn.base; start = time.perf_counter(); "
             "import sklearn_csc as csc; X = np.random.default_rng(0).random((4, 24, 24), 'f'); "
-            f"{call}; print(time.perf_counter() - start)"
+            f"y = [0, 1, 0, 1]; {call}; print(time.perf_counter() - start)"
         )
         with tempfile.TemporaryDirectory() as cache:
             environment = {**os.environ, "NUMBA_CACHE_DIR": cache}

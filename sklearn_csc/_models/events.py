@@ -1,13 +1,13 @@
 """From the non-zeros of a code to one event for each occurrence of a waveform."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from .._kernels.events import absorb
+from .._kernels.survey import Entries
 from .._ops.convolution import overlaps
 from .._ops.sparse import Codes
 
 _SAME_WAVEFORM = 0.6  # placed atoms that correlate this well describe one occurrence
-_CORRECTION = 0.3  # an entry this much weaker than a neighbour only adjusts its shape
 
 
 def peak_offsets(atoms: np.ndarray) -> np.ndarray:
@@ -19,46 +19,34 @@ def peak_offsets(atoms: np.ndarray) -> np.ndarray:
     )
 
 
-def _neighbours(
-    codes: Codes, reach: np.ndarray, wraps: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pairs of entries whose atoms overlap, with the second one's lag behind the first."""
-    sizes = np.array(codes.shape[2:])
-    points = np.column_stack([2.0 * codes.samples, codes.positions / (reach + 0.5)])
-    box = np.r_[2.0 * codes.shape[0] + 2, sizes / (reach + 0.5)] if wraps else None
-    first, second = KDTree(points, boxsize=box).query_pairs(1, np.inf, output_type="ndarray").T
-    lags = codes.positions[second] - codes.positions[first]
-    return first, second, (lags + sizes // 2) % sizes - sizes // 2 if wraps else lags
+def _shares(atoms: np.ndarray, lags: np.ndarray, additive: bool) -> np.ndarray:
+    """For each pair of atoms and each lag: their product if they show one waveform, else NaN."""
+    reach, likeness = np.array(atoms.shape[2:]) - 1, overlaps(atoms)
+    halfway = likeness[:, :, *(lags - np.fix(lags / 2).astype(int) + reach).T]
+    likeness = likeness.reshape(halfway.shape)
+    # A widened waveform is coded by two copies of its atom, one on each side of it.
+    flanks = np.eye(len(atoms), dtype=bool)[..., None] & (halfway > _SAME_WAVEFORM) & (likeness > 0)
+    return np.where(flanks | (np.abs(likeness) > _SAME_WAVEFORM), additive * likeness, np.nan)
 
 
 def merge_events(codes: Codes, atoms: np.ndarray, boundary: str, additive: bool) -> Codes:
     """Merge each entry into a stronger one that explains it, and move positions to the peaks."""
-    if not len(codes.values):
-        return codes
-    codes = codes.select(np.argsort(-np.abs(codes.values), kind="stable"))
-    reach, wraps = np.array(atoms.shape[2:]) - 1, boundary == "circular"
-    strong, weak, lags = _neighbours(codes, reach, wraps)
-    table, pair = overlaps(atoms), (codes.atoms[strong], codes.atoms[weak])
-    likeness = table[*pair, *(lags + reach).T]
-    halfway = table[*pair, *(lags - np.fix(lags / 2).astype(int) + reach).T]
-    shares = additive * likeness * codes.values[weak]
-
-    # An entry's share goes to the strongest entry that looks like it, and on from there.
-    # A widened waveform is coded by two copies of its atom, one on each side of it.
-    flanks = np.equal(*pair) & (halfway > _SAME_WAVEFORM) & (likeness > 0)
-    alike = flanks | (np.abs(likeness) > _SAME_WAVEFORM)
-    parents = np.arange(len(codes.values))
-    np.minimum.at(parents, weak[alike], strong[alike])
-    while (parents[parents] != parents).any():
-        parents = parents[parents]
-    amplitudes = codes.values.copy()
-    np.add.at(amplitudes, strong, np.where(parents[weak] == strong, shares, 0))
-
-    is_event = parents == np.arange(len(parents))
-    faint = np.abs(amplitudes[weak]) < _CORRECTION * np.abs(amplitudes[strong])
-    close = (2 * np.abs(lags) <= reach).all(axis=1)
-    is_event[weak[is_event[strong] & faint & close]] = False
-    positions, sizes = codes.positions + peak_offsets(atoms)[codes.atoms], np.array(codes.shape[2:])
-    positions = positions % sizes if wraps else np.clip(positions, 0, sizes - 1)
-    events = codes._replace(positions=positions, values=amplitudes).select(is_event)
-    return events.select(np.lexsort((*events.positions.T[::-1], events.samples)))
+    sizes, reach = np.array(codes.shape[2:]), np.array(atoms.shape[2:]) - 1
+    lags = np.indices(2 * reach + 1).reshape(len(reach), -1).T - reach
+    by_row = (-1, 2 * reach[-1] + 1)
+    places = np.ravel_multi_index((codes.samples, *codes.positions.T), (codes.shape[0], *sizes))
+    amplitudes = absorb(
+        Entries(places, codes.atoms.astype(np.int32), codes.values),
+        np.argsort(-np.abs(codes.values), kind="stable"),
+        sizes,
+        lags[:: by_row[1]].copy(),
+        np.ascontiguousarray(_shares(atoms, lags, additive), codes.values.dtype).reshape(
+            len(atoms), len(atoms), *by_row
+        ),
+        (2 * np.abs(lags) <= reach).all(axis=1).reshape(by_row),
+        boundary == "circular",
+    )
+    events = codes._replace(values=amplitudes).select(amplitudes != 0)
+    peaks = events.positions + peak_offsets(atoms)[events.atoms]
+    peaks = peaks % sizes if boundary == "circular" else np.clip(peaks, 0, sizes - 1)
+    return events._replace(positions=peaks).select(np.lexsort((*peaks.T[::-1], events.samples)))

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from .._kernels.descent import Plan
 from .._ops.convolution import overlaps
-from .._ops.geometry import Shape, box_offsets, per_axis
+from .._ops.geometry import Shape, box_offsets, per_axis, window_peaks
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
 from .working_set import Dictionary, WorkingSet, to_entries
@@ -49,11 +49,6 @@ def window_sums(values: np.ndarray, window: Shape) -> np.ndarray:
 def stripe_counts(counts: np.ndarray, stripe: Shape) -> np.ndarray:
     """From non-zeros at each of ``(n, *positions)``, those in each stripe. Stripes wrap round."""
     return np.rint(window_sums(counts, stripe)).astype(np.int32)
-
-
-def _window_peaks(values: np.ndarray, window: Shape) -> np.ndarray:
-    sizes = (1, *np.minimum(window, values.shape[1:]))
-    return ndimage.maximum_filter(values, sizes, mode="wrap")
 
 
 class _Pursuit:
@@ -125,7 +120,7 @@ def _rows_near(rows: np.ndarray, radius: int, length: int) -> np.ndarray:
     blocks = np.zeros((1, -(-length // step)), bool)
     blocks[0, rows // step] = True
     reach = -(-radius // step) + (length % step > 0)  # the last block may be short
-    return np.repeat(_window_peaks(blocks, (2 * reach + 1,))[0], step)[:length]
+    return np.repeat(window_peaks(blocks, (2 * reach + 1,))[0], step)[:length]
 
 
 class _Stripes:
@@ -150,7 +145,7 @@ class _Stripes:
             inner = _rows_near(changed, self.stripe[0] - 1, shape[1])
             outer = _rows_near(np.flatnonzero(inner), self.stripe[0] - 1, shape[1])
             full = stripe_counts(self.counts[:, outer], self.stripe) >= self.limit
-            self.is_open[:, inner] = ~_window_peaks(full, self.stripe)[:, inner[outer]]
+            self.is_open[:, inner] = ~window_peaks(full, self.stripe)[:, inner[outer]]
 
 
 def _local_best(
@@ -162,7 +157,7 @@ def _local_best(
     order = np.argsort(scores, kind="stable")
     ranks = np.zeros((shape[0], len(rows), *shape[2:]), np.int32)  # unlike scores, they never tie
     ranks[tuple(index[order] for index in where)] = np.arange(1, len(order) + 1)
-    return _window_peaks(ranks, window)[where] == ranks[where]
+    return window_peaks(ranks, window)[where] == ranks[where]
 
 
 def _choose(

@@ -12,7 +12,7 @@ from .lasso import solve_lasso
 from .layered import Network, backward, forward
 from .working_set import Dictionary
 
-_REFIT_STEPS = 20
+_REFIT_STEPS = 12
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

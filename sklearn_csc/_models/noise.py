@@ -105,7 +105,8 @@ def _spectra(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     order = np.argsort(frequencies(shape), axis=None, kind="stable")[1:]
     basis = from_cosines(np.eye(len(order) + 1)[order].reshape(-1, *shape), len(shape))
     texture = frequencies(shape).flat[order][:, None] ** -2.0
-    return order, np.hstack([_blurred_variances(basis, len(shape), BLURS + _SIGNAL_BLURS), texture])
+    spectra = np.hstack([_blurred_variances(basis, len(shape), BLURS + _SIGNAL_BLURS), texture])
+    return basis.reshape(len(basis), -1).T.astype(np.float32), spectra
 
 
 def _fit_mixture(squares: np.ndarray, energy: np.ndarray, spectra: np.ndarray) -> np.ndarray:
@@ -125,11 +126,13 @@ def _variances(cosines: np.ndarray, dead: np.ndarray, spectra: np.ndarray) -> np
     """Each channel's noise as ``(n, C, len(BLURS))``, from ``(n, C, P, F)`` coefficients."""
     squares, n_low = np.square(cosines), cosines.shape[-1] // 2
     energy = np.where(dead, np.inf, squares[..., :n_low].sum(axis=-1))
-    finest = np.take_along_axis(squares[..., 4 * n_low // 3 :], _flattest(energy)[..., None], 2)
+    flat = np.take_along_axis(squares, _flattest(energy)[..., None], 2)
     variances = np.zeros((*cosines.shape[:2], len(BLURS)))
-    variances[..., 0] = np.median(finest, axis=(2, 3)) * _MAD_TO_STD**2
+    variances[..., 0] = np.median(flat[..., 4 * n_low // 3 :], axis=(2, 3)) * _MAD_TO_STD**2
     if cosines.shape[2] >= _MIN_FOR_SPECTRUM and len(spectra) > spectra.shape[1]:
-        for index in np.ndindex(cosines.shape[:2]):
+        # Flat patches understate the middle frequencies, so white noise fails this test.
+        middle = np.median(flat[..., n_low // 4 : n_low], axis=(2, 3)) * _MAD_TO_STD**2
+        for index in zip(*np.nonzero(middle > variances[..., 0]), strict=True):
             mixture = _fit_mixture(squares[index], energy[index], spectra)
             if variances[index][0] < (1 - _MIN_BLURRED_SHARE) * mixture.sum():
                 variances[index] = mixture
@@ -150,9 +153,8 @@ def measure_noise(signals: np.ndarray) -> Noise:
     patches -= patches[..., :1].copy()
     unit = np.abs(patches).max((2, 3), keepdims=True)
     patches = (patches / np.where(unit > 0, unit, 1)).astype(np.float32, copy=False)
-    order, spectra = _spectra(shape)
-    cosines = to_cosines(patches.reshape(*patches.shape[:3], *shape), rank)
-    cosines = cosines.reshape(patches.shape)[..., order]
+    basis, spectra = _spectra(shape)
+    cosines = patches @ basis
 
     variances = _variances(cosines, dead, spectra)
     std = np.sqrt(variances.sum(axis=-1)) * unit[..., 0, 0]

@@ -186,8 +186,9 @@ def synthesise(
     """``D z`` as ``(n, C, *shape)``. By default ``shape`` is the maps' shape times the stride."""
     shape = shape or tuple(np.multiply(maps.shape[2:], stride).tolist())
     grid = make_grid((atoms.shape[1], *shape), atoms.shape[2:], maps.dtype, boundary, stride)
-    is_odd = all(size % 2 for size in grid.atom_shape)
-    if is_odd and boundary != "reflect" and winograd.pays_off(grid, len(atoms)):
+    # With several channels it is faster to gather through mirrored atoms than to scatter.
+    mirrors = all(size % 2 for size in grid.atom_shape) and set(grid.stride) == {1}
+    if mirrors and boundary != "reflect" and grid.n_channels >= 4:
         return analyse(maps, np.flip(atoms, spatial_axes(atoms)).swapaxes(0, 1), boundary)
     signals, matrix = (
         np.empty((len(maps), atoms.shape[1], *shape), grid.dtype),

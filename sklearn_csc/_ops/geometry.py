@@ -7,7 +7,6 @@ from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from .._kernels.convolution import STRIP, Layout, Operand, fill_ghosts, fold_ghosts
 from .._kernels.simd import aligned_zeros, n_lanes
@@ -38,6 +37,23 @@ def stripe_shape(atom_shape: Shape, stride: int | Shape) -> Shape:
 def box_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
     """All sums of one offset from each axis, in C order."""
     return reduce(np.add.outer, offsets, np.zeros((), np.intp)).ravel()
+
+
+def window_peaks(values: np.ndarray, window: Shape, wraps: bool = True) -> np.ndarray:
+    """The maximum in the odd window around each of ``(n, *positions)`` non-negative values.
+
+    Doubling the span takes a few vectorised passes, several times less than scipy.ndimage.
+    """
+    for axis, width in enumerate(window, start=1):
+        lines = values.swapaxes(0, axis)
+        radius = min(width // 2, len(lines))
+        ends = (lines[len(lines) - radius :], lines[:radius])
+        before, after = ends if wraps else map(np.zeros_like, ends)
+        lines, span = np.concatenate([before, lines, after]), 1
+        while (step := min(span, 2 * radius + 1 - span)) > 0:
+            lines, span = np.maximum(lines[step:], lines[:-step]), span + step
+        values = lines.swapaxes(0, axis)
+    return values
 
 
 def _shell(
@@ -192,10 +208,9 @@ class Grid:
         """Mark also the vectors whose atoms overlap those of marked ones, in ``(n, V)`` flags."""
         *leading, width = self.lag_shape
         wraps = self.boundary == "circular"
-        sizes = (1, *leading, 2 * (-(-(width // 2) // self.lanes) + wraps) + 1)
+        window = (*leading, 2 * (-(-(width // 2) // self.lanes) + wraps) + 1)
         boxes = marked.reshape(len(marked), *self.code_shape[:-1], -1)
-        wide = ndimage.maximum_filter(boxes, sizes, mode="wrap" if wraps else "constant")
-        return wide.reshape(marked.shape)
+        return window_peaks(boxes, window, wraps).reshape(marked.shape)
 
     def _phases(self, buffer: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[slice, ...]]]:
         """Each phase's view of the buffer, with the index of the signal entries that it holds."""

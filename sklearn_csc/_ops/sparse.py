@@ -47,7 +47,9 @@ class Codes(NamedTuple):
     def join(cls, parts: list["Codes"], code_shape: Shape) -> "Codes":
         """The codes of whole maps, from those of their tiles."""
         columns = zip(*(part[:4] for part in parts), strict=True)
-        return cls._make([*map(np.concatenate, columns), (*parts[0].shape[:2], *code_shape)])
+        joined = cls._make([*map(np.concatenate, columns), (*parts[0].shape[:2], *code_shape)])
+        is_sorted = len(parts) == 1 or joined.shape[0] == 1
+        return joined if is_sorted else joined.select(np.argsort(joined.samples, kind="stable"))
 
     def moved(self, rows: int) -> "Codes":
         """Shifted along the first spatial axis."""

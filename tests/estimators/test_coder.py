@@ -172,6 +172,19 @@ def test_events_give_the_sample_atom_peak_and_amplitude(rng):
     assert tuple(events.position[0]) == np.unravel_index(abs(X[0]).argmax(), (40, 50))
 
 
+@pytest.mark.parametrize("algorithm", ["lasso", "threshold"])
+@pytest.mark.parametrize("shift", [0, 1, 15])
+def test_a_wide_blob_is_one_event_even_where_it_wraps(algorithm, shift):
+    def blob(size, width):
+        bump = np.exp(-((np.arange(size) - size // 2) ** 2) / width)
+        return np.outer(bump, bump)
+
+    X = np.roll(blob(30, 8), 15 + shift, (0, 1))[None]
+    options = {"algorithm": algorithm, "boundary": "circular", "baseline": None}
+    events = ConvSparseCoder(dictionary=[blob(11, 6)], beta=0.2, **options).fit(X).find_events(X)
+    assert_allclose((events.position - shift + 15) % 30, [[15, 15]], atol=1)
+
+
 def test_gaps_are_filled(recording):
     x, peaks = recording
     gappy = x + 50
