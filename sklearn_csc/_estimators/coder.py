@@ -31,7 +31,6 @@ from .._models.working_set import Dictionary
 from .._ops.convolution import unit_norm
 from .._ops.geometry import Shape
 from .atom_learning import (
-    BATCH_POSITIONS,
     LEARNING_ROUNDS,
     TrainingSet,
     draw_sample,
@@ -46,6 +45,7 @@ from .solver_warnings import make_report, then_warn, warn_about
 _AUTO_ATOM = (32, 8, 5)
 _AUTO_COMPONENTS = (8, 32, 16)
 _LEARNING_PARAMETERS = ("dict_init", "n_init", "rank1")
+_CODING_POSITIONS = 1 << 17
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
 
 
@@ -250,7 +250,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                 f"codes must have shape (n_samples, {len(dictionary.atoms)}, *spatial), with "
                 f"{self.n_spatial_axes_} spatial axes; got samples of {maps.stacks[0].shape[1:]}."
             )
-        return self._decode(maps.batches(BATCH_POSITIONS), maps)
+        return self._decode(maps.batches(_CODING_POSITIONS), maps)
 
     def transform(self, X: Any) -> Any:
         """Each sample's code maps as one row, flattened in C order or pooled."""
@@ -281,7 +281,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                 f"X has {rows.shape[1]} columns, but code maps of shape {shape} have "
                 f"{math.prod(shape)}. Pass the signals' spatial_shape."
             )
-        step = max(1, BATCH_POSITIONS // math.prod(spatial_shape))
+        step = max(1, _CODING_POSITIONS // math.prod(spatial_shape))
         batches = [(rows[first : first + step], shape) for first in range(0, rows.shape[0], step)]
         like = np.broadcast_to(rows.dtype.type(0), (rows.shape[0], 1, *spatial_shape))
         return self._decode(batches, Signals([like], 0, False, False))
@@ -414,12 +414,12 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             Limits(self.max_stripe_nonzeros, self.max_error),
             self.baseline,
         )
-        batches = signals.batches(BATCH_POSITIONS)
+        batches = signals.batches(_CODING_POSITIONS)
         results = map_batches(partial(method, coding), batches, self.n_jobs, self.verbose, "Coding")
         return then_warn(results, self.tol, self._named_beta)
 
     def _encode(self, signals: Signals) -> Any:
-        batches = signals.batches(BATCH_POSITIONS)
+        batches = signals.batches(_CODING_POSITIONS)
         shapes = [(len(batch), len(self.components_), *batch.shape[2:]) for batch in batches]
         maps, outs = allocate_batches(shapes, signals.dtype, _WAY_OUT)
         for codes, out in zip(self._map(Coding.codes, signals), outs, strict=True):

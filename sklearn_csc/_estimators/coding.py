@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Coding(NamedTuple):
     baseline: str | None
 
     def codes(self, batch: np.ndarray, run: Runner) -> tuple[Codes, Report]:
-        return self._solve(batch, self._detail, run)
+        return self._solve(batch, partial(self._detail, run=run), run)
 
     def rows(self, batch: np.ndarray, run: Runner) -> tuple[sparse.csr_matrix, Report]:
         codes, report = self.codes(batch, run)
@@ -51,7 +52,7 @@ class Coding(NamedTuple):
         return pooled / (math.prod(codes.shape[2:]) if how == "mean" else 1), report
 
     def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        detail, baseline = self._split(batch)
+        detail, baseline = self._split(batch, run)
         approximation, report = self._approximate(detail, run)
         approximation += baseline
         return approximation, report
@@ -62,7 +63,7 @@ class Coding(NamedTuple):
         atoms = self.dictionary.atoms
 
         def without_artefacts(part: np.ndarray) -> np.ndarray:
-            detail = self._detail(part)
+            detail = self._detail(part, run)
             peaks = np.maximum(usual_peak, usual_largest(block_peaks(detail, atoms.shape[2:])))
             spikes = find_artefacts(detail, peaks)
             return detail if spikes is None else np.where(spikes, np.nan, detail)
@@ -81,17 +82,17 @@ class Coding(NamedTuple):
         """The squared error on hidden values, and their energy."""
         order = np.random.default_rng(0).permutation(batch[0].size).reshape(batch.shape[1:])
         hidden = order < math.ceil(_HIDDEN_SHARE * order.size)
-        detail, baseline = self._split(np.where(hidden, np.nan, as_floats(batch)))
+        detail, baseline = self._split(np.where(hidden, np.nan, as_floats(batch)), run)
         approximation, report = self._approximate(detail, run)
         truth = (batch - baseline)[:, hidden].astype(float)
         return (np.nansum((truth - approximation[:, hidden]) ** 2), np.nansum(truth**2)), report
 
-    def _split(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
+    def _split(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, np.ndarray | int]:
         atoms, boundary = self.dictionary[:2]
-        return split_raw(as_floats(batch), atoms.shape[2:], boundary, self.baseline)
+        return split_raw(as_floats(batch), atoms.shape[2:], boundary, self.baseline, run)
 
-    def _detail(self, batch: np.ndarray) -> np.ndarray:
-        return self._split(batch)[0]
+    def _detail(self, batch: np.ndarray, run: Runner) -> np.ndarray:
+        return self._split(batch, run)[0]
 
     def _solve(self, batch: np.ndarray, prepare: Preparer, run: Runner) -> tuple[Codes, Report]:
         """Code ``prepare(batch)``. The lasso prepares a huge sample one tile at a time."""

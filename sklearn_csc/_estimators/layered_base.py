@@ -80,7 +80,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         """``[Γ₁, …, Γ_K]``, each ``(n_samples, K_i, *spatial)``, or a list for mixed sizes."""
         signals = self._read(X)
         coding = self._coding()
-        batches = signals.batches(BATCH_POSITIONS // 2)
+        batches = signals.batches(BATCH_POSITIONS)
         shapes = [[(len(b), *s) for s in coding.network.map_shapes(b.shape[2:])] for b in batches]
         allocate((sum(math.prod(s) for row in shapes for s in row),), signals.dtype, _WAY_OUT)
         layers = [

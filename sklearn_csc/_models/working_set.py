@@ -17,7 +17,8 @@ from .._ops.geometry import Grid, Shape, make_grid
 from .._ops.sparse import Codes
 from .._ops.threads import Runner, run_serially
 
-_SCAN_VECTORS = 1 << 11  # at most, in one call
+_SCAN_VECTORS = 1 << 12  # at most, in one call
+_ADMIT_VECTORS = 1 << 12
 _BAND_POSITIONS = 1 << 14
 _GRAM_BAND, _GRAM_TAPS = 1 << 12, 128  # one masked entry takes a whole band off the Gram path
 # Measured costs for one position, in units of one vectorised multiply-add.
@@ -181,10 +182,20 @@ class WorkingSet:
 
     def admit(self, awake: np.ndarray, bars: np.ndarray) -> None:
         """Add the atoms that the last scan found over each sample's bar, in flagged vectors."""
-        vectors, in_one_axis = np.flatnonzero(awake), len(self.grid.shape) == 1
-        self.entries = survey.admit(
-            self.entries, self.survey, vectors, self.grid.layout, bars, in_one_axis
+        layout, in_one_axis = self.grid.layout, len(self.grid.shape) == 1
+        vectors = np.flatnonzero(awake)
+        parts = np.array_split(vectors, len(vectors) // _ADMIT_VECTORS // 2 * 2 or 1)
+        samples, own = np.divmod(np.array([part[0] for part in parts[1:]], int), len(layout.starts))
+        cuts = np.searchsorted(
+            self.entries.starts, samples * layout.sample_size + layout.starts[own]
         )
+        pieces = map(Entries, *(np.split(column, cuts) for column in self.entries))
+
+        def admit_part(job: tuple[Entries, np.ndarray]) -> Entries:
+            return survey.admit(job[0], self.survey, job[1], layout, bars, in_one_axis)
+
+        merged = self._run(admit_part, zip(pieces, parts, strict=True))
+        self.entries = Entries(*map(np.concatenate, zip(*merged, strict=True)))
 
     @cached_property
     def _gram(self) -> np.ndarray:
@@ -222,7 +233,7 @@ class WorkingSet:
             for parity in (0, 1):
                 some = pieces[:, parity::2].reshape(-1, 2)
                 some = some[some[:, 0] < some[:, 1]]
-                step = _BAND_POSITIONS // _GRAM_BAND if len(gram) else 1
+                step = min(1 + len(some) // 12, 8) if len(awake) == 1 else 4
                 self._run(descend_pieces, [some[i : i + step] for i in range(0, len(some), step)])
         self.stale |= self.grid.widen(awake)
         self._n_descents += 1

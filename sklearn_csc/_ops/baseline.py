@@ -1,14 +1,17 @@
 """Separating the detail of raw signals from their offset, drift and artefacts."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from .._kernels.smoothing import running_mean
 from .geometry import Shape, spatial_axes
+from .threads import Runner, run_serially
 
 _RADII = (1.5, 0.75, 0.75)  # of the running mean, in atoms, by rank
 _STEP_VALUES = 1 << 20  # channels take turns past this, to bound the temporaries
+_THREAD_VALUES = 1 << 18
 _ARTEFACT_RATIO = 10  # to the usual peak
 _ARTEFACT_SHARE = 0.005  # of the values; more than that is signal
 
@@ -22,7 +25,9 @@ def baseline_reach(atom_shape: Shape) -> int:
     return 5 * _radii(atom_shape)[0]
 
 
-def _smooth(signals: np.ndarray, radii: Shape, wraps: bool) -> np.ndarray:
+def _smooth(
+    signals: np.ndarray, radii: Shape, wraps: bool, run: Runner = run_serially
+) -> np.ndarray:
     """Two running means along each axis. An axis that is too short gets its plain mean."""
     smooth = signals.copy()
     for axis, radius in enumerate(radii, start=2):
@@ -30,8 +35,9 @@ def _smooth(signals: np.ndarray, radii: Shape, wraps: bool) -> np.ndarray:
             smooth[...] = smooth.mean(axis, keepdims=True)
             continue
         lines = smooth.reshape(math.prod(signals.shape[:axis]), signals.shape[axis], -1)
+        parts = np.array_split(lines, min(len(lines), -(-lines.size // _THREAD_VALUES)))
         for _ in range(2):
-            running_mean(lines, radius, wraps)
+            run(partial(running_mean, radius=radius, wraps=wraps), parts)
     return smooth
 
 
@@ -53,7 +59,11 @@ def _fill_gaps(signals: np.ndarray, missing: np.ndarray, radii: Shape) -> np.nda
 
 
 def remove_baseline(
-    signals: np.ndarray, atom_shape: Shape, boundary: str, ignored: np.ndarray | None = None
+    signals: np.ndarray,
+    atom_shape: Shape,
+    boundary: str,
+    run: Runner,
+    ignored: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split signals into detail and what varies more slowly than an atom.
 
@@ -74,7 +84,7 @@ def remove_baseline(
         for _ in range(2):  # the second pass removes what the first leaves of a curved drift
             part = detail[:, channel]
             filled = _fill_gaps(part, missing[:, channel], radii) if gaps else part
-            drift = _smooth(filled, radii, boundary == "circular")
+            drift = _smooth(filled, radii, boundary == "circular", run)
             part -= drift
             baseline[:, channel] += drift
     baseline += offset
@@ -120,17 +130,21 @@ def find_artefacts(detail: np.ndarray, usual_peaks: np.ndarray | float) -> np.nd
 
 
 def split_raw(
-    signals: np.ndarray, atom_shape: Shape, boundary: str, baseline: str | None
+    signals: np.ndarray,
+    atom_shape: Shape,
+    boundary: str,
+    baseline: str | None,
+    run: Runner = run_serially,
 ) -> tuple[np.ndarray, np.ndarray | int]:
     """Detail and baseline as the ``baseline`` parameter asks. Spikes stay in the detail alone."""
     if baseline is None:
         return signals, 0
-    detail, slow = remove_baseline(signals, atom_shape, boundary)
+    detail, slow = remove_baseline(signals, atom_shape, boundary, run)
     spikes = find_artefacts(detail, usual_largest(block_peaks(detail, atom_shape)))
     if spikes is None:
         return detail, slow
     del detail, slow
-    return remove_baseline(signals, atom_shape, boundary, spikes)
+    return remove_baseline(signals, atom_shape, boundary, run, spikes)
 
 
 def clean_for_learning(

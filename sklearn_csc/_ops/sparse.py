@@ -34,7 +34,9 @@ class Codes(NamedTuple):
         """Each sample's maps, flattened in C order."""
         columns = np.ravel_multi_index((self.atoms, *self.positions.T), self.shape[1:])
         shape = self.shape[0], math.prod(self.shape[1:])
-        return sparse.csr_matrix((self.values, (self.samples, columns)), shape)
+        # Sorted by position already, the entries need only a radix sort by atom.
+        order = np.argsort(self.atoms.astype(np.min_scalar_type(self.shape[1])), kind="stable")
+        return sparse.csr_matrix((self.values[order], (self.samples[order], columns[order])), shape)
 
     @classmethod
     def from_rows(cls, rows: sparse.csr_matrix, shape: Shape) -> "Codes":
@@ -59,8 +61,8 @@ class Codes(NamedTuple):
     def within(self, tile: Tile) -> "Codes":
         """From the codes of a tile with its halo, the tile's own, placed in the sample."""
         rows = self.positions[:, 0]
-        own = self.select((tile.kept.start <= rows) & (rows < tile.kept.stop))
-        return own.moved(tile.outer.start)
+        is_own = (tile.kept.start <= rows) & (rows < tile.kept.stop)
+        return (self if is_own.all() else self.select(is_own)).moved(tile.outer.start)
 
     def select(self, index: np.ndarray) -> "Codes":
         return Codes._make([*(part[index] for part in self[:4]), self.shape])
