@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_csc import ConvSparseCoder
 
-TOLERANCES = (0.2, 0.1, 0.07, 0.05, 0.035, 0.025, 0.018, 0.012, 0.008, 0.005, 0.002, 0.001)
+TOLERANCES = 0.3 * 0.85 ** np.arange(36)
 EXACT = {"beta_scale": "absolute", "baseline": None, "channel_axis": -1, "boundary": "circular"}
 sporco.fft.pyfftw_threads = 1
 

@@ -11,10 +11,15 @@ from .survey import Entries, seek, vector_start
 
 _START, _ATOM, _PATH, _ENTRY = range(4)  # the columns of the working set's members
 _VALUE, _PREVIOUS, _RATE = range(3)  # and of their state
-_MASKED, _CLEAR, _GRAM = range(3)  # paths: near a gap or an edge; elsewhere; through `Band`
+# A member's path: its whole atom, or the `Band`. Near a gap or an edge it is instead the number of
+# its chunks among the `Cutouts`, and the atom's column holds the first of them.
+_CLEAR, _GRAM = -1, -2
 _SHUFFLE_BLOCK = 512
 _RELAXATION = 1.3
 _GRAM_EFFORT = 3  # sweeps for each planned one, since they cost so little
+
+# Weights and the flat index of the first; offsets and the index of the first; the number of chunks.
+Stamp = tuple[np.ndarray, int, np.ndarray, int, int]
 
 
 class Canvas(NamedTuple):
@@ -27,6 +32,8 @@ class Canvas(NamedTuple):
     offsets: np.ndarray  # of the chunks
     width: tuple[int, ...]  # one entry for each lane of a chunk
     sample_size: int
+    n_taps: int
+    last_tap: int  # its offset, if there are no gaps and two corners tell all; else -1
     norms: np.ndarray  # of the atoms, squared
     crowding: int  # how often an atom longer than a circular signal can land on itself
 
@@ -50,67 +57,128 @@ class Band(NamedTuple):
     products: np.ndarray
 
 
+class Cutouts(NamedTuple):
+    """For each masked member, the chunks of its atom that meet observed cells, cut to those."""
+
+    weights: np.ndarray
+    offsets: np.ndarray
+
+
+Paths = tuple[Cutouts, Band]
+
+
 @inner_kernel
-def _inner(canvas: Canvas, values: np.ndarray, start: int, k: int) -> float:
-    packed, offsets, width = canvas.packed, canvas.offsets, canvas.width
-    first = k * packed.shape[1]
-    even = load_narrow(values, start + offsets[0], width) * load_narrow(packed, first, width)
-    odd = keep_first(even, 0)
-    for c in range(1, len(offsets) - 1, 2):
-        cell = first + c * len(width)
-        odd += load_narrow(values, start + offsets[c], width) * load_narrow(packed, cell, width)
-        cell += len(width)
-        even += load_narrow(values, start + offsets[c + 1], width) * load_narrow(
-            packed, cell, width
-        )
-    if len(offsets) % 2 == 0:
-        c = len(offsets) - 1
-        atom = load_narrow(packed, first + c * len(width), width)
-        odd += load_narrow(values, start + offsets[c], width) * atom
+def _dot(values: np.ndarray, start: int, stamp: Stamp, width: tuple[int, ...]) -> float:
+    weights, first_weight, offsets, first, count = stamp
+    even = odd = keep_first(load_narrow(values, start, width), 0)
+    for pair in range(count // 2):
+        c, cell = np.uintp(first + 2 * pair), first_weight + 2 * pair * len(width)
+        even += load_narrow(values, start + offsets[c], width) * load_narrow(weights, cell, width)
+        c, cell = c + np.uintp(1), cell + len(width)
+        odd += load_narrow(values, start + offsets[c], width) * load_narrow(weights, cell, width)
+    if count % 2:
+        atom = load_narrow(weights, first_weight + (count - 1) * len(width), width)
+        even += load_narrow(values, start + offsets[first + count - 1], width) * atom
     return total(even + odd)
 
 
 @inner_kernel
-def _subtract(canvas: Canvas, start: int, k: int, amount: float) -> None:
-    values, packed, offsets, width = canvas.residual, canvas.packed, canvas.offsets, canvas.width
-    first = k * packed.shape[1]
-    for c in range(len(offsets)):
-        cell, atom = start + offsets[c], load_narrow(packed, first + c * len(width), width)
+def _subtract(canvas: Canvas, start: int, stamp: Stamp, amount: float) -> None:
+    weights, first_weight, offsets, first, count = stamp
+    values, width = canvas.residual, canvas.width
+    for c in range(count):
+        cell = start + offsets[np.uintp(first + c)]
+        atom = load_narrow(weights, first_weight + c * len(width), width)
         store(values, cell, load_narrow(values, cell, width) - atom * amount)
 
 
 @inner_kernel
-def _visit_observed(
-    canvas: Canvas, origin: int, place: int, k: int, amount: float
-) -> tuple[float, float]:
-    """Subtract an atom from the observed cells, in each place that it wraps round to.
+def _whole(canvas: Canvas, k: int) -> Stamp:
+    count = len(canvas.offsets)
+    return canvas.packed, np.intp(k) * canvas.packed.shape[1], canvas.offsets, np.intp(0), count
 
-    Returns its product with the residual as that was, and its squared norm, over those cells.
-    """
-    residual, observed, twins, packed, offsets, width, sample_size, _, _ = canvas
-    mask_origin = origin if len(observed) > sample_size else 0
-    product = norm = keep_first(load_narrow(packed, 0, width), 0)
+
+@inner_kernel
+def _cutout(canvas: Canvas, cutouts: Cutouts, first: int, count: int) -> Stamp:
+    return cutouts.weights, first * len(canvas.width), cutouts.offsets, first, count
+
+
+@inner_kernel
+def _dot_whole(canvas: Canvas, start: int, k: int) -> float:
+    return _dot(canvas.residual, start, _whole(canvas, k), canvas.width)
+
+
+@inner_kernel
+def _subtract_whole(canvas: Canvas, start: int, k: int, amount: float) -> None:
+    _subtract(canvas, start, _whole(canvas, k), amount)
+
+
+@inner_kernel
+def _subtract_cutout(
+    canvas: Canvas, start: int, cutouts: Cutouts, first: int, count: int, amount: float
+) -> None:
+    _subtract(canvas, start, _cutout(canvas, cutouts, first, count), amount)
+
+
+@inner_kernel
+def _is_clear(canvas: Canvas, start: int, origin: int) -> bool:
+    """Whether every cell under a patch is observed."""
+    mask_start = start if len(canvas.observed) > canvas.sample_size else start - origin
+    if canvas.last_tap >= 0:
+        return canvas.observed[mask_start] * canvas.observed[mask_start + canvas.last_tap] > 0
+    extent = _whole(canvas, len(canvas.norms))
+    return _dot(canvas.observed, mask_start, extent, canvas.width) == canvas.n_taps
+
+
+@inner_kernel
+def _count_places(canvas: Canvas, place: int) -> int:
+    count = 0
+    while place >= 0:
+        count, place = count + 1, canvas.twins[place] if len(canvas.twins) else -1
+    return count
+
+
+@inner_kernel
+def _cut(
+    canvas: Canvas, cutouts: Cutouts, first: int, start: int, origin: int, k: int
+) -> tuple[int, float]:
+    """Cut out an atom in each place that it wraps round to. Returns the chunks, and its norm²."""
+    packed, offsets, width = canvas.packed, canvas.offsets, canvas.width
+    mask_origin = origin if len(canvas.observed) > canvas.sample_size else 0
+    place, chunk, norm = start - origin, first, 0.0
     while place >= 0:
         for c in range(len(offsets)):
-            cell = place + offsets[c]
             atom = load_narrow(packed, k * packed.shape[1] + c * len(width), width)
-            atom *= load_narrow(observed, mask_origin + cell, width)
-            values = load_narrow(residual, origin + cell, width)
-            product += atom * values
-            norm += atom * atom
-            if amount != 0:
-                store(residual, origin + cell, values - atom * amount)
-        place = twins[place] if len(twins) else -1
-    return total(product), total(norm)
+            atom *= load_narrow(canvas.observed, mask_origin + place + offsets[c], width)
+            store(cutouts.weights, chunk * len(width), atom)
+            cutouts.offsets[chunk], square = origin + place + offsets[c] - start, total(atom * atom)
+            chunk, norm = chunk + (square > 0), norm + square
+        place = canvas.twins[place] if len(canvas.twins) else -1
+    return chunk - first, norm
+
+
+@kernel
+def _new_cutouts(canvas: Canvas, n_places: int) -> Cutouts:
+    n_chunks = n_places * len(canvas.offsets)
+    weights = np.empty((n_chunks, len(canvas.width)), canvas.packed.dtype)
+    return Cutouts(weights, np.empty(n_chunks, np.intp))
 
 
 @kernel
 def subtract_entries(canvas: Canvas, entries: Entries) -> None:
     """Subtract ``D z`` from the observed cells of the residual."""
+    cutouts = _new_cutouts(canvas, np.intp(1))
     for i in range(len(entries.starts)):
-        place = entries.starts[i] % canvas.sample_size
-        origin = entries.starts[i] - place
-        _visit_observed(canvas, origin, place, np.intp(entries.atoms[i]), entries.values[i])
+        start, k = entries.starts[i], np.intp(entries.atoms[i])
+        origin = start - start % canvas.sample_size
+        if _is_clear(canvas, start, origin):
+            _subtract_whole(canvas, start, k, entries.values[i])
+            continue
+        n_places = _count_places(canvas, start - origin)
+        if n_places * len(canvas.offsets) > len(cutouts.offsets):
+            cutouts = _new_cutouts(canvas, n_places)
+        count = _cut(canvas, cutouts, np.intp(0), start, origin, k)[0]
+        _subtract_cutout(canvas, start, cutouts, np.intp(0), count, entries.values[i])
 
 
 @kernel
@@ -130,12 +198,12 @@ def squared_norms(canvas: Canvas, samples: np.ndarray, norms: np.ndarray) -> Non
 
 
 @inner_kernel
-def _move(canvas: Canvas, band: Band, origin: int, member: np.ndarray, amount: float) -> None:
-    start, k = member[_START], member[_ATOM]
+def _move(canvas: Canvas, paths: Paths, member: np.ndarray, amount: float) -> None:
+    cutouts, band = paths
     if member[_PATH] == _CLEAR:
-        _subtract(canvas, start, k, amount)
-    elif member[_PATH] == _MASKED:
-        _visit_observed(canvas, origin, start - origin, k, amount)
+        _subtract_whole(canvas, member[_START], member[_ATOM], amount)
+    elif member[_PATH] != _GRAM:
+        _subtract_cutout(canvas, member[_START], cutouts, member[_ATOM], member[_PATH], amount)
     else:
         row = band.rows[member[_ENTRY]]
         for j in range(0, row[1], lanes_of(band.products)):
@@ -146,8 +214,7 @@ def _move(canvas: Canvas, band: Band, origin: int, member: np.ndarray, amount: f
 @inner_kernel
 def _sweep(
     canvas: Canvas,
-    band: Band,
-    origin: int,
+    paths: Paths,
     members: np.ndarray,
     state: np.ndarray,
     beta: float,
@@ -159,24 +226,25 @@ def _sweep(
     for i in range(len(members)):
         start, k, old = members[i, _START], members[i, _ATOM], state[i, _VALUE]
         if members[i, _PATH] == _CLEAR:
-            product = _inner(canvas, canvas.residual, start, k)
-        elif members[i, _PATH] == _MASKED:
-            product = _visit_observed(canvas, origin, start - origin, k, zero)[0]
+            product = _dot_whole(canvas, start, k)
+        elif members[i, _PATH] != _GRAM:
+            stamp = _cutout(canvas, paths[0], k, members[i, _PATH])
+            product = _dot(canvas.residual, start, stamp, canvas.width)
         else:
-            product = band.correlations[members[i, _ENTRY]]
+            product = paths[1].correlations[members[i, _ENTRY]]
         rate = relaxation * state[i, _RATE]
         target, cut = old + rate * product, rate * beta
         new = max(target - cut, zero) + (zero if positive else min(target + cut, zero))
         if new != old:
             state[i, _VALUE] = new
             moved += (new - old) * (new - old)
-            _move(canvas, band, origin, members[i], new - old)
+            _move(canvas, paths, members[i], new - old)
     return moved
 
 
 @inner_kernel
 def _extrapolate(
-    canvas: Canvas, band: Band, origin: int, members: np.ndarray, state: np.ndarray, momentum: float
+    canvas: Canvas, paths: Paths, members: np.ndarray, state: np.ndarray, momentum: float
 ) -> int:
     """Go on along the last steps, but not across zero. Drop what stays zero; count the rest."""
     kept = 0
@@ -185,7 +253,7 @@ def _extrapolate(
         new = old + momentum * (old - state[i, _PREVIOUS])
         new = new if new * old > 0 else old - old
         if new != old:
-            _move(canvas, band, origin, members[i], new - old)
+            _move(canvas, paths, members[i], new - old)
         stays = (old != 0) | (state[i, _PREVIOUS] != 0)
         for column in range(4):
             members[kept, column] = members[i, column]
@@ -215,14 +283,13 @@ def _enlist(
     entries: Entries,
     canvas: Canvas,
     origin: int,
-    n_taps: int,
 ) -> int:
-    """Fill the working set, and count its masked members.
+    """Fill the working set, and count the places of its masked members.
 
     It is shuffled, within blocks that stay in the cache: in raster order neighbours drag each
     other along, and momentum makes that diverge.
     """
-    noise, n_masked = np.uint64(1), 0
+    noise, n_places = np.uint64(1), 0
     for i in range(len(found)):
         noise = noise * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = i - (np.intp(noise >> np.uint64(32)) * (i % _SHUFFLE_BLOCK + 1) >> 32)
@@ -230,17 +297,27 @@ def _enlist(
         members[other, _ENTRY] = i
     for i in range(len(found)):
         entry = found[members[i, _ENTRY]]
-        start, k = entries.starts[entry], np.intp(entries.atoms[entry])
-        mask_start = start if len(canvas.observed) > canvas.sample_size else start - origin
-        path, norm = _CLEAR, canvas.norms[k]
-        if _inner(canvas, canvas.observed, mask_start, len(canvas.norms)) != n_taps:
-            seen = _visit_observed(canvas, origin, start - origin, k, state.dtype.type(0))[1]
-            path, norm = _MASKED, max(canvas.crowding * seen, 1e-12 * norm)
-            n_masked += 1
-        members[i, _START], members[i, _ATOM], members[i, _PATH] = start, k, path
+        start, k = entries.starts[entry], entries.atoms[entry]
+        members[i, _START], members[i, _ATOM], members[i, _PATH] = start, k, _CLEAR
         state[i, _VALUE] = state[i, _PREVIOUS] = entries.values[entry]
-        state[i, _RATE] = 1 / norm
-    return n_masked
+        state[i, _RATE] = 1 / canvas.norms[k]
+        if not _is_clear(canvas, start, origin):
+            members[i, _PATH] = 0
+            n_places += _count_places(canvas, start - origin)
+    return n_places
+
+
+@inner_kernel
+def _cut_members(
+    members: np.ndarray, state: np.ndarray, canvas: Canvas, cutouts: Cutouts, origin: int
+) -> None:
+    first = np.intp(0)
+    for i in range(len(members)):
+        if members[i, _PATH] != _CLEAR:
+            k = members[i, _ATOM]
+            count, norm = _cut(canvas, cutouts, first, members[i, _START], origin, k)
+            members[i, _ATOM], members[i, _PATH], first = first, count, first + count
+            state[i, _RATE] = 1 / max(canvas.crowding * norm, 1e-12 * canvas.norms[k])
 
 
 @kernel
@@ -260,7 +337,7 @@ def _new_band(canvas: Canvas, entries: Entries, found: np.ndarray, gram: np.ndar
     band = Band(np.zeros(n + lanes, gram.dtype), rows[:n], np.zeros(size if n else 0, gram.dtype))
     for i in range(n):
         start, k = starts[found[i]], np.intp(atoms[found[i]])
-        band.correlations[i] = _inner(canvas, canvas.residual, start, k)
+        band.correlations[i] = _dot_whole(canvas, start, k)
         for j in range(rows[i, 1]):
             other = found[rows[i, 0] + j]
             band.products[rows[i, 2] + j] = gram[k, atoms[other], reach + starts[other] - start]
@@ -295,19 +372,22 @@ def descend(
         n = _collect(found, entries.starts, vectors, layout)
         found = found[:n]
         members, state = np.empty((n, 4), np.intp), np.empty((n, 3), canvas.residual.dtype)
-        n_masked = _enlist(members, state, found, entries, canvas, origin, len(layout.taps))
-        band = _new_band(canvas, entries, found[: n if len(gram) and not n_masked else 0], gram)
+        n_places = _enlist(members, state, found, entries, canvas, origin)
+        cutouts = _new_cutouts(canvas, n_places)
+        _cut_members(members, state, canvas, cutouts, origin)
+        band = _new_band(canvas, entries, found[: n if len(gram) and not n_places else 0], gram)
         for i in range(len(band.rows)):
             members[i, _PATH] = _GRAM
 
+        paths = cutouts, band
         n_sweeps = plan.n_sweeps[sample] * (_GRAM_EFFORT if len(band.rows) else 1)
         beta, before = real(plan.beta[sample]), real(0)
         for sweep in range(n_sweeps):
             relaxation = real(_RELAXATION if 0 < sweep < n_sweeps - 2 else 1)
-            moved = _sweep(canvas, band, origin, members[:n], state, beta, positive, relaxation)
+            moved = _sweep(canvas, paths, members[:n], state, beta, positive, relaxation)
             if sweep % 2 == 1 and sweep < n_sweeps - 2:
                 momentum = real(plan.momentum[sample] if moved < before else 0)
-                n, before = _extrapolate(canvas, band, origin, members[:n], state, momentum), moved
+                n, before = _extrapolate(canvas, paths, members[:n], state, momentum), moved
 
         values = np.zeros(len(found), canvas.residual.dtype)
         for i in range(n):
@@ -315,7 +395,9 @@ def descend(
         for i, entry in enumerate(found):
             change = values[i] - entries.values[entry]
             if len(band.rows) and change != 0:
-                _subtract(canvas, entries.starts[entry], np.intp(entries.atoms[entry]), change)
+                _subtract_whole(
+                    canvas, entries.starts[entry], np.intp(entries.atoms[entry]), change
+                )
             entries.values[entry] = values[i]
 
 

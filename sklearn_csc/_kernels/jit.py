@@ -27,6 +27,7 @@ def kernel(function: Callable[..., Any], **options: bool) -> Any:
 def inner_kernel(function: Callable[..., Any]) -> Any:
     """A kernel that only kernels call, and that allocates nothing.
 
-    It counts no references to its arrays, which would cost more than one coordinate update.
+    It counts no references to its arrays, which would cost more than one coordinate update. So
+    it may return an array to other inner kernels only.
     """
     return kernel(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)

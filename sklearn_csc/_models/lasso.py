@@ -19,13 +19,14 @@ from .working_set import Dictionary, WorkingSet
 
 MAX_ROUNDS = 2000
 # A dense problem starts at a larger penalty: coordinate descent sheds surplus atoms slowly.
-_FIRST_PENALTY, _PENALTY_DECAY = 0.9, 0.6
-_EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 10, 40
+_FIRST_PENALTY, _PENALTY_DECAY = 0.5, 0.55
+_EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 8, 40
 _SINGLE_ROUNDING = 1e-6  # what float32 can add to the gap, for each β of amplitude
 _TILE_VALUES = 1 << 22
 _HALO = 10  # atoms: enough for the baseline, and for the codes to forget the cut
 _WHOLE_VECTORS = 16  # positions, on any CPU
-_MOMENTUM = 0.9
+_CHOOSINESS = 0.55
+_MOMENTUM = 1.0
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
 
 
@@ -64,7 +65,9 @@ def improve(
 ) -> None:
     """One round of descent around the violations that exceed each sample's limit."""
     awake = state.grid.widen(state.by_sample(state.survey.violation) > limits[:, None])
-    state.admit(awake, penalties)
+    # Where nearly every position violates, the milder ones would only be dropped again.
+    excess = np.maximum(state.by_sample(state.survey.peak).mean(axis=1) - penalties, 0)
+    state.admit(awake, penalties + _CHOOSINESS * excess)
     shape = penalties.shape
     state.descend(awake, Plan(penalties, np.full(shape, n_sweeps), np.full(shape, momentum)))
 

@@ -76,7 +76,7 @@ class WorkingSet:
         self._dtype, dtype = signals.dtype, signals.dtype if dtype is None else dtype
         self.grid = grid = dictionary.grid(signals.shape[1:], dtype)
         self.residual = grid.embed(signals, ghosts=False, unit=self.unit)
-        if np.isnan(self.residual.max()):
+        if has_gaps := np.isnan(self.residual.max()):
             observed = grid.embed(~np.isnan(signals), ghosts=False)
             self.residual[np.isnan(self.residual)] = 0
         else:
@@ -94,6 +94,8 @@ class WorkingSet:
             offsets,
             (0,) * lanes,
             grid.sample_size,
+            len(places),
+            -1 if has_gaps else int(grid.layout.taps[-1]),
             np.square(self._filters).sum(axis=1),
             laps if dictionary.boundary == "circular" else 1,
         )
