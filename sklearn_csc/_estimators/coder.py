@@ -83,7 +83,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         Keep the codes non-negative.
     rank1 : bool, default=False
         Learn atoms that are one channel pattern times one waveform.
-    tol : float, default=5e-3
+    tol : float, default=1e-2
         The relative duality gap at which each sample's lasso stops. The objective itself is
         usually tens of times nearer to its optimum.
     max_iter : int or "auto", default="auto"
@@ -159,7 +159,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         max_error: float | None = None,
         positive: bool = False,
         rank1: bool = False,
-        tol: float = 5e-3,
+        tol: float = 1e-2,
         max_iter: int | str = "auto",
         max_positions: int = 2**19,
         boundary: str = "zero",

@@ -55,7 +55,7 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         `transform` averages each sign of each map over overlapping cells, this many along each
         axis, and takes a square root; a sequence is a pyramid. 1-D signals also give the share of
         active positions and the maximum, at three thresholds. None flattens the last layer.
-    tol : float, default=5e-3
+    tol : float, default=1e-2
         The relative duality gap of basis pursuit.
     max_iter : int or "auto", default="auto"
         The iterations of ML-ISTA and ML-FISTA (50), and the most rounds of learning for a layer.
@@ -110,7 +110,7 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         fit_beta: Any = 0.2,
         memory: Any = None,
         pooling: Any = "auto",
-        tol: float = 5e-3,
+        tol: float = 1e-2,
         max_iter: int | str = "auto",
         boundary: str = "zero",
         baseline: str | None = "auto",

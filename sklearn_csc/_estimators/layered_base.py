@@ -72,7 +72,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     }
     pooling_: tuple[Any, ...] | None
     plans_: list[tuple[Any, ...]]
-    tol: float = 5e-3  # a parameter only where basis pursuit is
+    tol: float = 1e-2  # a parameter only where basis pursuit is
     _widest_layer: ClassVar[int]
     _trains_on_labels: ClassVar[bool]
 
