@@ -235,7 +235,9 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         self, samples: list[np.ndarray], rows: np.ndarray, rng: np.random.Generator
     ) -> Iterator[list[np.ndarray]]:
         """Endless minibatches, each as parts that hold the rows of samples of one shape."""
-        shapes = np.unique([sample.shape for sample in samples], axis=0, return_inverse=True)[1]
+        shapes = np.unique([sample.shape for sample in samples], axis=0, return_inverse=True)[
+            1
+        ].ravel()
         while True:
             for batch in np.array_split(
                 rng.permutation(rows), math.ceil(len(rows) / self.batch_size)
