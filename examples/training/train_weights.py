@@ -3,7 +3,8 @@
     python examples/training/train_weights.py grey --data DATA --out sklearn_csc/_weights/grey.npz
 
 DATA holds grey/Train400 and colour/CBSD432. The output file is also the checkpoint: pass
---resume to go on from it.
+--resume to go on from it. The grey weights had a second run, with --resume --updates 7000
+--rate 0.08.
 """
 
 import argparse

@@ -19,6 +19,7 @@ from .._learning.supervised import (
     Head,
     Labelled,
     backpropagate,
+    step_sizes,
     to_network,
     to_weight_gradients,
     to_weights,
@@ -33,7 +34,6 @@ from .layered_base import LayeredEstimator
 _EPOCHS, _MIN_UPDATES = 12, 300
 _PART_SIZE = 32  # samples that one thread takes
 _HEAD_SAMPLES = 1000
-_RATES = {"atoms": 0.1, "thresholds": 0.02, "coef": 0.06, "intercept": 0.02}
 
 
 class LayeredThresholdingClassifier(ClassifierMixin, LayeredEstimator):
@@ -235,13 +235,10 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         self, samples: list[np.ndarray], rows: np.ndarray, rng: np.random.Generator
     ) -> Iterator[list[np.ndarray]]:
         """Endless minibatches, each as parts that hold the rows of samples of one shape."""
-        shapes = np.unique([sample.shape for sample in samples], axis=0, return_inverse=True)[
-            1
-        ].ravel()
+        _, shapes = np.unique([sample.shape for sample in samples], axis=0, return_inverse=True)
+        shapes, n_batches = shapes.ravel(), math.ceil(len(rows) / self.batch_size)
         while True:
-            for batch in np.array_split(
-                rng.permutation(rows), math.ceil(len(rows) / self.batch_size)
-            ):
+            for batch in np.array_split(rng.permutation(rows), n_batches):
                 groups = (batch[shapes[batch] == shape] for shape in np.unique(shapes[batch]))
                 yield [p for g in groups for p in np.array_split(g, math.ceil(len(g) / _PART_SIZE))]
 
@@ -286,12 +283,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
             )
             return loss, to_weight_gradients(gradients, weights, start)
 
-        rates = {
-            name: self.learning_rate
-            * _RATES[name.rstrip("0123456789")]
-            / math.sqrt(np.count_nonzero(value[0]) if name.startswith("atoms") else value[0].size)
-            for name, value in weights.items()
-        }
+        rates = step_sizes(weights, self.learning_rate)
         history, checks, best = [], [], weights
         with thread_runner(count_threads(self.n_jobs)) as run:
             updates = descend(weights, differentiate, rates, n_epochs * per_epoch)
@@ -299,25 +291,16 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
                 history.append(np.mean([next(updates) for _ in range(per_epoch)]))
                 if self.early_stopping:
                     self._keep_weights(weights, start, head)
-                    log_odds = log_softmax(
-                        self._scores(_as_signals([samples[row] for row in validation])), axis=1
-                    )
-                    checks.append(
-                        -np.mean(
-                            losses[validation]
-                            * log_odds[np.arange(len(validation)), classes[validation]]
-                        )
-                    )
+                    scores = self._scores(_as_signals([samples[row] for row in validation]))
+                    chosen = log_softmax(scores, axis=1)[range(len(scores)), classes[validation]]
+                    checks.append(-np.mean(losses[validation] * chosen))
                     if checks[-1] == min(checks):
                         best = {name: value.copy() for name, value in weights.items()}
                     elif len(checks) - 1 - np.argmin(checks) >= self.n_iter_no_change:
                         break
         self._keep_weights(best, start, head)
-        self.objective_history_, self.validation_losses_, self.n_iter_ = (
-            np.array(history),
-            np.array(checks),
-            len(history),
-        )
+        self.objective_history_, self.validation_losses_ = np.array(history), np.array(checks)
+        self.n_iter_ = len(history)
 
     def _keep_weights(self, weights: Weights, start: Network, head: Head) -> None:
         layers = to_network(weights, start).layers

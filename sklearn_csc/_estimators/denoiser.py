@@ -27,8 +27,7 @@ from .._learning.noisy_pairs import PAIR_POSITIONS, Source, draw_pairs
 from .._models.denoising import flow_changes, regulariser, remove_noise, stein_risks
 from .._models.flow import Flow
 from .._models.noise import Noise, measure_noise
-from .._ops.geometry import spatial_axes
-from .._ops.patches import subsample
+from .._ops.patches import spread_patches, subsample
 from .._ops.threads import Runner, thread_runner
 from .archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
@@ -187,7 +186,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         self.noise_std_ = one_level(self.channel_noise_)
         self.n_iter_, self.objective_history_ = 0, np.empty(0)
         if self.model is None:
-            self._train(start, signals, clean, rate=self.learning_rate)
+            self._train(start, signals, clean)
         elif clean is not None:
             raise ValueError('clean has no effect with model="natural". Use model=None to learn.')
         else:
@@ -204,7 +203,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             return self.fit(X, clean=clean)
         signals = self._read(X)
         if self.model is None:
-            self._train(self._flow(), signals, clean, self.learning_rate, averaged=True)
+            self._train(self._flow(), signals, clean)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -314,7 +313,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         least = noise.std * np.sqrt(1.25)  # the noise added is half of that held
         if isinstance(self.noise_std, str):
             # Nearly clean data must prepare the flow for any noise that comes later.
-            spread = batch.std(spatial_axes(batch), float)
+            values = spread_patches(batch, (1,) * (batch.ndim - 2), NOISE_BATCH)
+            spread = values.std(axis=1, dtype=float).reshape(shape)
             levels = np.maximum(least, np.multiply.outer([0.02, 0.8], spread))
             return Source(batch, noise, None, np.where(noise.std < 0.1 * spread, levels, least))
         measured = measure_noise(batch).std
@@ -340,9 +340,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             batches = subsample(batches, _SAMPLED_VALUES // signals.n_channels, 1, rng)
         return [self._source(batch, clean is not None) for batch in batches]
 
-    def _train(
-        self, start: Flow | None, signals: Signals, clean: Any, rate: float, averaged: bool = False
-    ) -> None:
+    def _train(self, start: Flow | None, signals: Signals, clean: Any) -> None:
         rng = self._new_rng()
         flow = start or self._new_flow(signals, rng)
         sources = self._sources(signals, clean, rng)
@@ -353,8 +351,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             wanted = _EPOCHS * signals.n_positions // (self.batch_size * PAIR_POSITIONS)
             n_updates = min(max(wanted, _MIN_UPDATES), _MAX_UPDATES)
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
-        if averaged:  # a batch moves the weights less, the smaller its share of all the data
-            rate *= (signals.n_positions / self.n_positions_seen_) ** 0.5
+        # A batch moves the weights less, the smaller its share of all the data.
+        rate = self.learning_rate * (signals.n_positions / self.n_positions_seen_) ** 0.5
         losses, saved_at = list(self.objective_history_), time.monotonic()
 
         def keep(current: Flow) -> None:

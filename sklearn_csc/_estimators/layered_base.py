@@ -223,22 +223,20 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         """Learn the layers without labels, and set all that describes the network."""
         self._check_combinations()
         plans, pooled, self.whiten_ = self._plan(signals)
+        if not pooled and self.link == "pool":
+            raise ValueError('link="pool" has no effect on one layer. Give two in n_components.')
         betas = np.array(per_layer(self.beta, len(plans), "beta"), float)
         self.strides_, self.link_ = [plan.stride for plan in plans], "pool" if pooled else None
         self.plans_ = [tuple(plan[:5]) for plan in plans]
         self.flat_input_ = signals.is_flat
         self._check_strides(signals)
-        self.baseline_ = (
-            self.baseline if math.prod(signals.largest_shape) > _TOO_SHORT_FOR_BASELINE else None
-        )
+        is_long = math.prod(signals.largest_shape) > _TOO_SHORT_FOR_BASELINE
+        self.baseline_ = self.baseline if is_long else None
         self.baseline_size_ = tuple(size * (3 if pooled else 1) for size in plans[0].span)
-        self.pooling_ = (
-            None
-            if self.pooling is None
-            else tuple(
-                choose_pooling(self.pooling, signals, self.threshold, self._trains_on_labels)
-            )
-        )
+        self.pooling_ = None
+        if self.pooling is not None:
+            pooling = choose_pooling(self.pooling, signals, self.threshold, self._trains_on_labels)
+            self.pooling_ = tuple(pooling)
 
         # A cache needs a repeatable key, and fixed dictionaries leave nothing to chance.
         if self.dictionaries is not None or (self.memory is not None and self.random_state is None):
@@ -252,18 +250,16 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         )
         self._keep_atoms([layer.atoms for layer in learned])
         self.spreads_ = [np.array(layer.spreads) for layer in learned]
-        self.beta_, self.thresholds_ = (
-            betas,
-            [np.full(len(s), b) for s, b in zip(self.spreads_, betas, strict=True)],
-        )
-        if self.beta_scale == "relative":
-            by_lasso = self.pursuit == "basis_pursuit"
-            self.thresholds_ = [
-                t * (layer.scale if by_lasso else layer.spreads)
-                for t, layer in zip(self.thresholds_, learned, strict=True)
-            ]
-            self.beta_ = np.array([np.median(t) for t in self.thresholds_])
+        self._set_thresholds(betas, learned)
         return learned
+
+    def _set_thresholds(self, betas: np.ndarray, learned: list[Learned]) -> None:
+        self.thresholds_ = []
+        for beta, layer in zip(betas, learned, strict=True):
+            scale = layer.scale if self.pursuit == "basis_pursuit" else layer.spreads
+            scale = scale if self.beta_scale == "relative" else 1.0
+            self.thresholds_.append(np.full(len(layer.atoms), beta * scale))
+        self.beta_ = np.array([np.median(thresholds) for thresholds in self.thresholds_])
 
     def _check_strides(self, signals: Signals) -> None:
         step = math.prod(self.strides_)

@@ -1,5 +1,6 @@
 """The gradient of the label loss in a network's atoms and thresholds, and in the classifier U."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from .._kernels.pooling import through_threshold
 from .._models.layered import Network, pool_codes
 from .._ops.convolution import analyse, filter_gradient, synthesise, unit_norm
 from .._ops.pooling import Pooling, add_halve_gradient, features_gradient
-from .minibatch import Weights, through_unit_norm
+from .minibatch import Rates, Weights, through_unit_norm
+
+_RATES = {"atoms": 0.1, "thresholds": 0.02, "coef": 0.06, "intercept": 0.02}
 
 
 class Head(NamedTuple):
@@ -36,6 +39,16 @@ def to_weights(network: Network, n_features: int, n_classes: int, dtype: np.dtyp
         weights[f"atoms{index}"] = unit_norm(layer.atoms)
         weights[f"thresholds{index}"] = layer.thresholds / layer.spreads
     return {name: value.astype(dtype) for name, value in weights.items()}
+
+
+def step_sizes(weights: Weights, rate: float) -> Rates:
+    """Steps that move each atom, or each row of U, by a like amount whatever its length."""
+    rates: Rates = {}
+    for name, value in weights.items():
+        kind = name.rstrip("0123456789")
+        length = np.count_nonzero(value[0]) if kind == "atoms" else value[0].size
+        rates[name] = rate * _RATES[kind] / math.sqrt(length)
+    return rates
 
 
 def _norms(atoms: np.ndarray) -> np.ndarray:

@@ -252,6 +252,7 @@ def test_data_must_match_the_fit(make, images):
             {"n_components": 2, "stride": 2, "whiten": False, "boundary": "circular"},
             "multiples of 2",
         ),
+        ("layered", {"n_components": 2, "link": "pool"}, "one layer"),
         ("classifier", {"pursuit": "ml_ista"}, "pursuit"),
         ("denoiser", {"model": "natural"}, "max_iter has no effect"),
         ("denoiser", {"model": "natural", "max_iter": "auto"}, r"\[image\]"),
