@@ -63,10 +63,10 @@ def report(name, model, X, y, X_test, y_test):
 
 
 def pipelines(data):
-    for images in ("mnist", "fashion"):
+    for images, alpha in {"mnist": 300, "fashion": 1000}.items():  # from held-out training data
         split = read_images(data, images)
         for name, front in front_ends(split[0], n_jobs=2).items():
-            ridge = RidgeClassifier(alpha=1000, copy_X=False)
+            ridge = RidgeClassifier(alpha=alpha, copy_X=False)
             report(
                 f"{images}, {name}", make_pipeline(front, StandardScaler(copy=False), ridge), *split
             )
