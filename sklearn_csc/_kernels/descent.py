@@ -19,7 +19,7 @@ _RELAXATION = 1.3
 _GRAM_EFFORT = 3  # sweeps for each planned one, since they cost so little
 
 # Weights and the flat index of the first; offsets and the index of the first; the number of chunks.
-Stamp = tuple[np.ndarray, int, np.ndarray, int, int]
+Stamp = tuple[np.ndarray, int, np.ndarray, int | np.intp, int]
 
 
 class Canvas(NamedTuple):

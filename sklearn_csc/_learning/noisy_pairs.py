@@ -27,7 +27,7 @@ def _turn(crops: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Mirror and transpose images and volumes. Time has a direction, so 1-D signals stay."""
     if crops.ndim == 3:
         return crops
-    crops = np.flip(crops, [axis for axis in spatial_axes(crops) if rng.integers(2)])
+    crops = np.flip(crops, tuple(axis for axis in spatial_axes(crops) if rng.integers(2)))
     return crops.swapaxes(-1, -2) if rng.integers(2) and len(set(crops.shape[-2:])) == 1 else crops
 
 
