@@ -29,7 +29,7 @@ from .._models.flow import Flow
 from .._models.noise import Noise, measure_noise
 from .._ops.patches import spread_patches, subsample
 from .._ops.threads import Runner, thread_runner
-from .archive import read_archive, write_archive
+from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
 from .jobs import count_threads, map_batches, progress
 from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise

@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.decomposition import DictionaryLearning, MiniBatchDictionaryLearning, SparseCoder
 
-from .archive import MAX_BYTES, read_archive, write_archive
+from .._storage.archive import MAX_BYTES, read_archive, write_archive
 from .classifier import LayeredThresholdingClassifier
 from .coder import ConvSparseCoder
 from .denoiser import GradientFlowDenoiser
@@ -35,9 +35,11 @@ def save(estimator: BaseEstimator, path: str | os.PathLike) -> None:
     Parameters
     ----------
     estimator : estimator
-        Fitted or not. For a Pipeline, use pickle or save its steps.
+        Fitted or not. Attributes that you added yourself are not stored. For a Pipeline, use
+        pickle or save its steps.
     path : path
-        Written exactly as named. If the call fails, an existing file is left as it was.
+        Written exactly as named. If the call fails, an existing file is left as it was; if it
+        succeeds, the file keeps its permissions.
     """
     if not isinstance(estimator, BaseEstimator):
         raise ValueError(f"save takes an estimator, then a path; got {type(estimator).__name__}.")
@@ -45,7 +47,9 @@ def save(estimator: BaseEstimator, path: str | os.PathLike) -> None:
 
 
 def load(path: str | os.PathLike, max_bytes: int = MAX_BYTES) -> Any:
-    """Open a file written by `save`. It runs no code from the file.
+    """Open a file that `save` wrote, in this release or an earlier one.
+
+    It runs no code from the file.
 
     Parameters
     ----------

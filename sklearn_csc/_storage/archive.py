@@ -3,9 +3,11 @@
 import json
 import math
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,10 @@ import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
 
-FORMAT, VERSION = "sklearn_csc", 1
+from .migrations import from_format_1
+from .states import State, declared_name, get_state, set_state
+
+FORMAT, VERSION = "sklearn_csc", 2
 MAX_BYTES = 1 << 30
 _SEQUENCES = {"list": list, "tuple": tuple}
 _BIT_GENERATORS = {
@@ -56,8 +61,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], classes: Classes) -> Any:
     if isinstance(value, np.random.Generator):
         return ["generator", encode(value.bit_generator.state)]
     if isinstance(value, BaseEstimator) and classes.get(type(value).__name__) is type(value):
-        parameters = BaseEstimator.get_params(value, deep=False)
-        state = {key: part for key, part in vars(value).items() if key not in parameters}
+        parameters, state = BaseEstimator.get_params(value, deep=False), get_state(value)
         return ["estimator", [type(value).__name__, encode(parameters), encode(state)]]
     if hasattr(value, "__array__"):
         return encode(np.asarray(value))
@@ -66,9 +70,21 @@ def _encode(value: Any, arrays: dict[str, np.ndarray], classes: Classes) -> Any:
     )
 
 
-def _decode(node: Any, arrays: Mapping[str, np.ndarray], classes: Classes) -> Any:
+def _build(kind: type, parameters: State, state: State, version: int) -> Any:
+    added: State = {}
+    if version == 1:
+        parameters, state, added = from_format_1(declared_name(kind), parameters, state)
+    if any(hasattr(kind, key) for key in added):
+        raise ValueError("it tries to replace a method")
+    estimator = kind(**parameters)
+    vars(estimator).update(added)
+    set_state(estimator, state)
+    return estimator
+
+
+def _decode(node: Any, arrays: Mapping[str, np.ndarray], classes: Classes, version: int) -> Any:
     def decode(part: Any) -> Any:
-        return _decode(part, arrays, classes)
+        return _decode(part, arrays, classes, version)
 
     if not isinstance(node, list):
         return node
@@ -94,12 +110,8 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray], classes: Classes) -> An
             generator = np.random.RandomState(bits)
             generator.set_state(state)
             return generator
-        case ["estimator", [name, parameters, content]] if name in classes:
-            estimator, state = classes[name](**decode(parameters)), decode(content)
-            if any(hasattr(classes[name], key) for key in state):
-                raise ValueError("it tries to replace a method")
-            vars(estimator).update(state)
-            return estimator
+        case ["estimator", [name, parameters, state]] if name in classes:
+            return _build(classes[name], decode(parameters), decode(state), version)
     raise ValueError(f"it holds an unknown entry, {str(node)[:60]}")
 
 
@@ -115,6 +127,8 @@ def write_archive(estimator: BaseEstimator, path: str | os.PathLike, classes: Cl
             np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, draft)  # a private file stays private
         draft.replace(target)
 
 
@@ -148,12 +162,12 @@ def read_archive(path: str | os.PathLike, classes: Classes, max_bytes: int = MAX
             manifest = json.loads(arrays["manifest"].tobytes()) if "manifest" in arrays else {}
             if manifest.get("format") != FORMAT:
                 raise ValueError("it was not written by sklearn_csc.save")
-            if manifest["version"] != VERSION:
+            if manifest["version"] not in range(1, VERSION + 1):
                 raise ValueError(
                     f"it has format version {manifest['version']}, and this release reads up to "
                     f"{VERSION}; upgrade sklearn_csc to open a newer file"
                 )
-            estimator = _decode(manifest["root"], arrays, classes)
+            estimator = _decode(manifest["root"], arrays, classes, manifest["version"])
             if not isinstance(estimator, BaseEstimator):
                 raise ValueError("it holds no estimator")
         except ValueError as error:

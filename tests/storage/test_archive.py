@@ -1,55 +1,22 @@
 import io
 import json
-import pickle
+import os
+import stat
 import zipfile
 from pathlib import Path
 
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from sklearn.base import clone
-from sklearn.decomposition import PCA, MiniBatchDictionaryLearning
+from numpy.testing import assert_array_equal, assert_equal
+from sklearn.decomposition import PCA
+from storage.cases import table
 
 import sklearn_csc as csc
 
 RELEASED = Path(__file__).parents[1] / "stored" / "format_1"
-LABELS = np.array(["a", "b"] * 3, dtype=object)
-ESTIMATORS = {
-    "coder": csc.ConvSparseCoder(3, (3, 4), tol=1e-9, random_state=np.random.RandomState(0)),
-    "layered": csc.LayeredThresholdingTransformer((2, 3), 3, beta=(0.1, 0.2), link="pool"),
-    "classifier": csc.LayeredThresholdingClassifier(3, max_iter=2, class_weight={"a": 2}),
-    "denoiser": csc.GradientFlowDenoiser(
-        4, 3, noise_std=0.3, random_state=np.random.default_rng(0)
-    ),
-    "patches": csc.PatchDenoiser(patch_size=3, noise_std=0.3),
-    "patches_sklearn": csc.PatchDenoiser(
-        MiniBatchDictionaryLearning(4, max_iter=2), patch_size=3, noise_std=0.3
-    ),
-}
-
-
-def table():
-    values = np.sin(np.arange(6 * 90).reshape(6, 90) ** 1.5)
-    return pd.DataFrame(values, columns=[f"pixel{i}" for i in range(90)])
-
-
-def fitted(name):
-    return clone(ESTIMATORS[name]).set_params(signal_shape=(9, 10)).fit(table(), LABELS)
-
-
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_round_trips(name, tmp_path):
-    model = fitted(name).set_output(transform="pandas")
-    csc.save(model, tmp_path / "model")
-    for copy in (csc.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        assert vars(copy).keys() == vars(model).keys()
-        pd.testing.assert_frame_equal(copy.transform(table()), model.transform(table()))
-        if hasattr(model, "partial_fit"):
-            copy.partial_fit(table())
 
 
 def test_parameters_survive_unfitted(tmp_path):
@@ -62,10 +29,17 @@ def test_parameters_survive_unfitted(tmp_path):
     assert Path(csc.load(tmp_path / "model.npz").memory) == tmp_path
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_released_files_still_give_their_results(name):
-    result = csc.load(RELEASED / f"{name}.npz").transform(table())
-    assert_allclose(result, np.load(RELEASED / "expected.npz")[name], atol=1e-3)
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400])
+def test_saving_over_a_file_keeps_its_mode(mode, tmp_path):
+    path, plain = tmp_path / "model.npz", tmp_path / "plain"
+    csc.save(csc.ConvSparseCoder(), path)
+    plain.touch()
+    assert path.stat().st_mode == plain.stat().st_mode
+    path.chmod(mode)
+    csc.save(csc.ConvSparseCoder(7), path)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+    assert csc.load(path).n_components == 7
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
@@ -85,21 +59,28 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def coder_with(name, value, version=2):
+    root = ["estimator", ["ConvSparseCoder", ["dict", []], ["dict", [[name, value]]]]]
+    return {"version": version, "root": root}
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"format": "other"}, "not written by"),
         ({"root": 3}, "no estimator"),
         ({"root": ["estimator", ["collections.Counter", ["dict", []], ["dict", []]]]}, "unknown"),
-        (
-            {"root": ["estimator", ["ConvSparseCoder", ["dict", []], ["dict", [["fit", 1]]]]]},
-            "method",
-        ),
+        (coder_with("fit", 1, version=1), "method"),
+        (coder_with("fit", 1), "ConvSparseCoder unknown state, 'fit'"),
+        (coder_with("components_", 1), "unknown state, 'components_'"),
+        (coder_with("mixing", 1), "unknown state, 'mixing'"),
+        (coder_with("statistics", ["dict", [["lags", 1]]]), "in place of"),
+        (coder_with("metadata_requests", ["dict", [["other", 1]]]), "unknown method"),
     ],
 )
 def test_foreign_manifests_are_refused(change, cause, tmp_path):
-    manifest = json.dumps({"format": "sklearn_csc", "version": 1, **change})
+    manifest = json.dumps({"format": "sklearn_csc", "version": 2, **change})
     np.savez(tmp_path / "model.npz", manifest=np.frombuffer(manifest.encode(), np.uint8))
     with pytest.raises(ValueError, match=cause):
         csc.load(tmp_path / "model.npz")

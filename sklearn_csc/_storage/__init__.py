@@ -1,0 +1,1 @@
+"""Stored models: the container, each estimator's named state, and migrations."""
