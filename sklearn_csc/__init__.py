@@ -5,7 +5,7 @@ from ._estimators.classifier import LayeredThresholdingClassifier
 from ._estimators.coder import ConvSparseCoder
 from ._estimators.denoiser import GradientFlowDenoiser
 from ._estimators.layered import LayeredThresholdingTransformer
-from ._estimators.noise_levels import estimate_noise
+from ._estimators.noise_levels import estimate_noise, noise_map
 from ._estimators.patch_denoiser import PatchDenoiser
 from ._estimators.photos import denoise, psnr_scorer
 from ._estimators.storage import load, save
@@ -20,6 +20,7 @@ __all__ = [
     "denoise",
     "estimate_noise",
     "load",
+    "noise_map",
     "plotting",
     "psnr_scorer",
     "save",

@@ -76,9 +76,10 @@ def calls(X, size, folder):
         for method in methods:
             argument = getattr(model, inputs[method])(X) if method in inputs else X
             yield f"{label}: {method}", partial(getattr(model, method), argument), 12
+    yield "noise_map", lambda: [csc.noise_map(x) for x in X], 1
     yield "estimate_noise", lambda: [csc.estimate_noise(x) for x in X], 1
     if X.ndim == 3:
-        yield "denoise", lambda: [csc.denoise(x) for x in X], 56
+        yield "denoise", lambda: [csc.denoise(x) for x in X], 32
     coder = csc.ConvSparseCoder(12, size, max_iter=1, random_state=0).fit(X)
     yield "save", partial(csc.save, coder, folder / "model.npz"), 12
     yield "load", partial(csc.load, folder / "model.npz"), 12

@@ -2,7 +2,6 @@
 
 import numpy as np
 from common import read_ecg, read_photos, run_parts, timed
-from scipy import ndimage
 from skimage import data as photos
 from skimage.restoration import denoise_wavelet
 from sklearn.model_selection import GridSearchCV
@@ -11,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from sklearn_csc import GradientFlowDenoiser, PatchDenoiser, denoise
 
 
-def add_noise(clean, level, blur=0.0):
+def add_noise(clean, level):
     rng = np.random.default_rng(0)
-    noises = [ndimage.gaussian_filter(rng.standard_normal(photo.shape), blur) for photo in clean]
+    noises = [rng.standard_normal(photo.shape) for photo in clean]
     return [photo + level * noise / noise.std() for photo, noise in zip(clean, noises, strict=True)]
 
 
@@ -76,18 +75,6 @@ def noisy_alone(data):
         print(f"ECG in {name}: {gain:+.2f} dB over wavelets")
 
 
-def real_noise(data):
-    clean = test_set(data, "grey/Set12")
-    noisy = add_noise(clean, 20, blur=0.7)
-    before = np.mean(
-        [10 * np.log10(255**2 / np.mean((y - x) ** 2)) for x, y in zip(clean, noisy, strict=True)]
-    )
-    print(f"blurred noise, denoise: {psnr(clean, map(denoise, noisy)) - before:+.2f} dB")
-    learned = GradientFlowDenoiser(random_state=0).fit_transform(noisy)
-    print(f"blurred noise, learned from it: {psnr(clean, learned) - before:+.2f} dB")
-    print(f"clean photos: {psnr(clean, map(denoise, clean)):.1f} dB")
-
-
 def search(data):
     clean = test_set(data, "grey/Set12")
     noisy, grid = add_noise(clean, 25), [0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.4]
@@ -108,4 +95,4 @@ def patches(data):
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        run_parts(__doc__, shipped, speed, colour, noisy_alone, real_noise, search, patches)
+        run_parts(__doc__, shipped, speed, colour, noisy_alone, search, patches)

@@ -15,7 +15,7 @@ import sklearn_csc as csc
 
 HUGE = "photo = np.tile(data.astronaut(), (6, 8, 1))[:3000, :4000].copy(); "
 JOBS = {
-    "denoise, 12 MP colour": HUGE + "csc.denoise(photo, 10, channel_axis=-1, n_jobs=2)",
+    "denoise, 12 MP colour": HUGE + "csc.denoise(photo, channel_axis=-1, n_jobs=2)",
     "sparse codes, 12 MP grey": HUGE + "photo = photo[..., 1].copy(); "
     "csc.ConvSparseCoder(sparse_output=True, max_iter=10).fit_transform([photo])",
     "sparse codes, 12 MP colour": HUGE + "csc.ConvSparseCoder(sparse_output=True, max_iter=10, "

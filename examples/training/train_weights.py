@@ -1,78 +1,88 @@
-"""Train the shipped denoisers. Each takes under an hour on one core.
+"""Train the shipped denoisers, on one core each and in this order:
 
-    python examples/training/train_weights.py grey --data DATA --out sklearn_csc/_weights/grey.npz
+    python train_weights.py grey --data DATA --out WEIGHTS
+    python train_weights.py grey_blind --data DATA --out WEIGHTS
 
-DATA holds grey/Train400 and colour/CBSD432. The output file is also the checkpoint: pass
---resume to go on from it. The grey weights had a second run, with --resume --updates 7000
---rate 0.08.
+and the same for colour and colour_blind. DATA holds grey/Train400 and colour/CBSD432. A blind
+model starts from the weights for white noise in WEIGHTS. The output file is also the checkpoint:
+pass --resume to go on from it. WEIGHTS is the package's own folder, sklearn_csc/_weights, since
+simulating a camera uses the weights for white noise. The shipped blind models took their updates
+in two or three runs, the later ones with --resume, a new seed, a lower rate and a fuller simulation.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-from skimage.io import imread
+from scenes import crop, read_photos, spots
+from sensors import SHARES, SIZE, simulate
 
 from sklearn_csc import GradientFlowDenoiser, load, psnr_scorer, save
 
-SETTINGS = {
-    "grey": {"n_components": 56, "atom_size": 9, "n_groups": 16, "n_steps": 7, "max_iter": 50_000},
-    "colour": {
-        "n_components": 72,
-        "atom_size": 7,
-        "n_groups": 24,
-        "n_steps": 6,
-        "max_iter": 18_000,
-        "channel_axis": -1,
-    },
+SHAPE = {"atom_size": 5, "n_steps": 4, "n_scales": 3, "guide_width": 48, "n_groups": 12}
+FILTERS = {"grey": 32, "colour": 40}
+RUNS = {  # updates, and the rate
+    "grey": (24_000, 0.6),
+    "colour": (10_000, 0.7),
+    "grey_blind": (24_000, 0.5),
+    "colour_blind": (18_500, 0.5),
 }
+N_SIMULATED = {"grey": 5000, "colour": 2000}  # few enough for fit to read them whole
 
 
-def read_photos(folder, grey):
-    photos = [imread(path) for path in sorted(folder.iterdir())]
-    if grey:
-        photos = [p if p.ndim == 2 else np.rint(p @ [0.299, 0.587, 0.114]) for p in photos]
-    return [photo.astype(np.uint8) for photo in photos]
+def clean_scenes(photos, rng):
+    """The photos, and a sixth as much again of smooth scenes and of spots."""
+    count = sum(photo[..., 0].size for photo in photos) // (12 * SIZE**2)
+    picks = rng.integers(len(photos), size=2 * count)
+    smooth = [crop(photos[pick], SIZE, rng.uniform(2, 8), rng) for pick in picks]
+    return [*photos, *smooth[:count], *(spots(scene, rng) for scene in smooth[count:])]
+
+
+def shrink(model):
+    """Half precision is plenty for the guide's wide layers, which are most of the file."""
+    for level in model.guide_:
+        level.update({name: level[name].astype(np.float16) for name in ("down", "up")})
+    model.objective_history_ = model.objective_history_.astype(np.float16)
+    return model.set_params(checkpoint=None, verbose=0, warm_start=False)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=SETTINGS)
+    parser.add_argument("name", choices=RUNS)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--resume", action="store_true")
     parser.add_argument("--updates", type=int, help="instead of the full run's number")
-    parser.add_argument("--rate", type=float, default=0.5)
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--rate", type=float, help="instead of the full run's")
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    grey = args.kind == "grey"
-    photos = read_photos(args.data / "colour/CBSD432", grey)
-    if grey:
-        photos += read_photos(args.data / "grey/Train400", grey)
+    kind, _, blind = args.name.partition("_")
+    path, rng = args.out / f"{args.name}.npz", np.random.default_rng(args.seed)
+    photos = read_photos(args.data, kind == "grey")
     held_out = photos[::32]
     training = [photo for number, photo in enumerate(photos) if number % 32]
 
-    model = load(args.out) if args.resume else GradientFlowDenoiser()
+    model = GradientFlowDenoiser(FILTERS[kind], **SHAPE, channel_axis=-1, batch_size=4)
+    if args.resume or blind:
+        model = load(path if args.resume else args.out / f"{kind}.npz").set_params(warm_start=True)
     model.set_params(
-        **SETTINGS[args.kind],
-        train_noise=(10, 65) if grey else (6, 60),
-        batch_size=4,
-        learning_rate=args.rate,
-        warm_start=args.resume,
-        checkpoint=args.out,
-        n_jobs=args.jobs,
-        random_state=0,
+        max_iter=args.updates or RUNS[args.name][0],
+        learning_rate=args.rate or RUNS[args.name][1],
+        train_noise=None if blind else (0.5 / 255, 65 / 255),
+        checkpoint=path,
+        random_state=args.seed,
         verbose=1,
     )
-    model.set_params(max_iter=args.updates or model.max_iter)
-    model.fit(training).set_params(checkpoint=None, verbose=0)
-    save(model, args.out)
+    if blind:
+        noisy, clean = simulate(training, SHARES[kind], N_SIMULATED[kind], rng)
+        model.fit(noisy, clean=clean)
+    else:
+        model.fit(clean_scenes(training, rng))
+    save(shrink(model), path)
 
-    rng = np.random.default_rng(0)
-    for level in (15, 25, 50):
-        noisy = [photo + rng.normal(0, level, photo.shape) for photo in held_out]
-        print(f"held out, σ = {level}: {psnr_scorer(model, noisy, held_out):.2f} dB")
+    noisy = [photo + rng.normal(0, 25 / 255, photo.shape) for photo in held_out]
+    print(f"held out, σ = 25: {psnr_scorer(model, noisy, held_out):.2f} dB")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = getattr(self, "nan_policy", None) == "omit"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

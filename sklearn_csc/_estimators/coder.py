@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
-from sklearn.utils import Bunch, Tags, check_array
+from sklearn.utils import Bunch, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
@@ -139,7 +139,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         "rank1": rules.FLAG,
         "tol": rules.NONNEGATIVE,
         "max_positions": rules.COUNT,
-        "nan_policy": rules.one_of("raise", "omit"),
         "sparse_output": rules.FLAG,
         "pooling": rules.one_of(None, *POOLINGS),
     }
@@ -174,11 +173,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         verbose: int = 0,
     ) -> None:
         self._store_parameters(locals())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.nan_policy == "omit"
-        return tags
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:

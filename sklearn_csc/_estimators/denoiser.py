@@ -17,33 +17,31 @@ from .._inputs.signals import (
     channels_back,
     channels_first,
     check_rank,
-    choose_atom_shape,
     compute_dtype,
-    read_signals,
     refuse_unmarked_colour,
 )
-from .._learning.flow import ACTIVATIONS, initial_flow, train_flow
-from .._learning.noisy_pairs import PAIR_POSITIONS, Source, draw_pairs
-from .._models.denoising import flow_changes, regulariser, remove_noise, stein_risks
-from .._models.flow import Flow
-from .._models.noise import Noise, measure_noise
-from .._ops.patches import spread_patches, subsample
+from .._learning.flow.pairs import draw_pairs
+from .._learning.flow.parameters import ACTIVATIONS, initial_flow
+from .._learning.flow.training import train_flow
+from .._models.flow import running
+from .._models.flow.channels import plan_channels
+from .._models.flow.weights import Flow, name_arrays, read_arrays
+from .._models.noise.policy import NoisePolicy, Prepared
 from .._ops.threads import Runner, thread_runner
 from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
+from .flow_setup import check_resumable, choose_architecture, count_updates, read_sources
 from .jobs import count_threads, map_batches, progress
-from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise
+from .noise_levels import NOISE_BATCH, one_level, pooled_levels, read_noise_std
 
-_SHIPPED = {1: "grey.npz", 3: "colour.npz"}
-_AUTO_ATOM = (31, 7, 3)
-_VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
-_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500
 _CHECKPOINT_SECONDS = 60
 _MODEL_PARAMETERS = (
     "n_components",
     "atom_size",
     "n_groups",
     "n_steps",
+    "n_scales",
+    "guide_width",
     "flow",
     "activation",
     "tied",
@@ -55,19 +53,26 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     """Denoise by a few gradient steps on a learned regulariser.
 
     Each step is ``u ← u − ∇E_t(u) − λ_t(u − f)`` from the noisy input ``f``, where
-    ``E(u) = Σψ(Wu)`` and ``u − ∇E(u)`` is an auto-encoder with tied weights. Signals are divided
-    by their noise level first, so one model serves any level and unit. Edges are mirrored.
+    ``E(u) = Σψ(Wu)`` and ``u − ∇E(u)`` is an auto-encoder with tied weights. Responses are judged
+    against the local noise level, so one model serves any level and unit. Edges are mirrored.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Filters per step.
+        Filters per step, at the finest scale. Coarser scales have two thirds as many.
     atom_size : int, tuple of int or "auto", default="auto"
         The filters' size. ``"auto"`` is 31, 7×7 or 3×3×3, and less on short signals.
     n_groups : int or "auto", default="auto"
         Learned activations per step. Each acts on a learned pool of squared responses.
     n_steps : int, default=5
         Steps of the flow.
+    n_scales : int or "auto", default="auto"
+        Each step adds an energy on the signal at each of this many resolutions, halved from one
+        to the next. ``"auto"`` is 1 unless the filters and the kind of flow are left at their
+        defaults, and then 3 for images and 2 for volumes, where they are large enough.
+    guide_width : int or None, default=None
+        The maps in each layer of a guide: a small network that reads the noisy input, and sets
+        the flow's thresholds at each position. It pays off with plenty of clean data.
     flow : {"skip", "autoencoder"}, default="skip"
         The energy: ``Σψ(Wu)``, or that plus ``½‖u‖²`` with ``u`` less its mean.
     activation : {"learned", "huber", "student"}, default="learned"
@@ -76,13 +81,15 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     tied : bool, default=False
         Share one energy across steps, drop the data term, and shorten any step that would raise
         the energy.
-    noise_std : float or "auto", default="auto"
-        The level of white noise, in the data's units. ``"auto"`` estimates the level and the
-        spectrum in each sample.
+    noise_std : float, array-like or "auto", default="auto"
+        The level of white noise, in the data's units: one number, one for each channel, or a map
+        shaped like a sample. ``"auto"`` measures each sample's noise, as `noise_map` does, with
+        its spectrum, and also removes hot pixels and stripes from images and volumes.
     beta : float, default=1.0
         The strength, as a multiple of the noise level.
     model : {None, "natural"}, default=None
-        ``"natural"`` uses the weights shipped for grey and colour photos, and learns nothing.
+        ``"natural"`` uses the weights shipped for images, with any number of channels, and
+        learns nothing.
     max_iter : int or "auto", default="auto"
         Minibatch updates. ``"auto"`` grows with the data, up to 4,500.
     batch_size : int, default=2
@@ -95,6 +102,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         Let ``fit`` start from the weights of the last fit.
     checkpoint : path or None, default=None
         Where ``fit`` saves the model every minute, for `load`.
+    nan_policy : {"raise", "omit"}, default="raise"
+        With ``"omit"``, NaN and masked entries are missing values, and ``transform`` fills them.
     channel_axis : {None, 0, -1}, default=None
         The axis of the channels, within one sample.
     signal_shape : tuple of int or None, default=None
@@ -109,13 +118,20 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     Attributes
     ----------
     components_ : ndarray of shape (n_steps, n_components, *atom)
-        The unit-norm filters, each laid out like a sample. A tied flow has one set.
+        The finest scale's unit-norm filters, each laid out like a sample. A tied flow has one set.
     mixing_ : ndarray of shape (n_steps, n_groups, n_components)
         The weight of each squared response in each pool.
     polynomials_ : ndarray of shape (n_steps, n_groups, 7)
         The activations.
     data_weights_ : ndarray of shape (n_steps,)
         The weights λ_t of the data term.
+    coarse_scales_ : list of dict
+        The ``filters`` (channels first), ``mixing`` and ``polynomials`` of each coarser scale.
+    guide_ : list of dict
+        The guide's weights at each scale; empty if there is no guide.
+    shipped_ : dict
+        With ``model="natural"``, all the shipped flows that the samples may need. The attributes
+        above then show the one for white noise, in colour for three channels and else in grey.
     noise_std_ : float
         The given level, or the typical level of the data given to ``fit``.
     channel_noise_ : ndarray of shape (n_channels,)
@@ -131,6 +147,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         "atom_size": rules.AUTO | rules.SIZE,
         "n_groups": rules.AUTO | rules.COUNT,
         "n_steps": rules.COUNT,
+        "n_scales": rules.AUTO | rules.COUNT,
+        "guide_width": rules.NONE | rules.COUNT,
         "flow": rules.one_of("skip", "autoencoder"),
         "activation": rules.one_of(*ACTIVATIONS),
         "tied": rules.FLAG,
@@ -154,10 +172,12 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         *,
         n_groups: int | str = "auto",
         n_steps: int = 5,
+        n_scales: int | str = "auto",
+        guide_width: int | None = None,
         flow: str = "skip",
         activation: str = "learned",
         tied: bool = False,
-        noise_std: float | str = "auto",
+        noise_std: Any = "auto",
         beta: float = 1.0,
         model: str | None = None,
         max_iter: int | str = "auto",
@@ -166,6 +186,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         train_noise: tuple[float, float] | None = None,
         warm_start: bool = False,
         checkpoint: str | Path | None = None,
+        nan_policy: str = "raise",
         channel_axis: int | None = None,
         signal_shape: tuple[int, ...] | None = None,
         n_jobs: int | None = None,
@@ -180,7 +201,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         resumes = self.warm_start and hasattr(self, "components_")
         if resumes:
             self._read(X)
-        start = self._flow() if resumes else None
+        start = self._resumed_flow() if resumes and self.model is None else None
         signals = self._read_first(X)
         self.channel_noise_ = pooled_levels(signals, self.noise_std)
         self.noise_std_ = one_level(self.channel_noise_)
@@ -193,7 +214,11 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             self._refuse_ignored(
                 (*_MODEL_PARAMETERS, *_TRAINING_PARAMETERS, "max_iter"), 'with model="natural"'
             )
-            self._keep(_shipped_flow(signals), np.dtype(np.float32))
+            refuse_unmarked_colour(signals)
+            check_rank(signals, 2, 'a photo for model="natural"')
+            flows = shipped_flows(signals.n_channels)
+            self._keep(flows["colour" if signals.n_channels == 3 else "grey"], np.dtype(np.float32))
+            self.shipped_ = {name: name_arrays(flow, np.float32) for name, flow in flows.items()}
         return self
 
     @all_or_nothing
@@ -203,14 +228,14 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             return self.fit(X, clean=clean)
         signals = self._read(X)
         if self.model is None:
-            self._train(self._flow(), signals, clean)
+            self._train(self._resumed_flow(), signals, clean)
         return self
 
     def transform(self, X: Any) -> Any:
-        """Denoise: floats in the shape, container and units of ``X``, never clipped."""
+        """Denoise: floats in the shape, container and units of ``X``."""
         signals = self._read(X)
         allocate((signals.n_positions, signals.n_channels), signals.dtype)
-        return signals.gather(self._map(self._denoise, signals))
+        return signals.gather(states[0] for states in self._map(partial(self._iterate, 1), signals))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus Stein's unbiased estimate of the mean squared error. Needs no clean data."""
@@ -218,138 +243,109 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
 
     def trajectory(self, X: Any) -> list[Any]:
         """The ``n_steps + 1`` iterates from ``X`` to ``transform(X)``, each shaped like ``X``."""
-        signals = self._read(X)
-        shape = (len(self.data_weights_) + 1, signals.n_positions, signals.n_channels)
+        signals, n_steps = self._read(X), len(self.data_weights_)
+        shape = (n_steps + 1, signals.n_positions, signals.n_channels)
         allocate(shape, signals.dtype, "Use transform, which keeps the last iterate only.")
-        return [
-            signals.gather(part) for part in zip(*self._map(self._iterates, signals), strict=True)
-        ]
+        inputs = (
+            batch.astype(compute_dtype(batch.dtype)) for batch in signals.batches(NOISE_BATCH)
+        )
+        steps = zip(*self._map(partial(self._iterate, n_steps), signals), strict=True)
+        return [signals.gather(states) for states in (inputs, *steps)]
 
-    def energy(self, X: Any, step: int = 0) -> np.ndarray:
-        """Each sample's regulariser ``σ²·E_step(u/σ)``, where ``σ`` is ``beta * noise_std_``."""
-        parts = self._map(partial(self._regulariser, step, False), self._read(X))
-        return np.concatenate(list(parts))
+    def energy(self, X: Any, step: int = 0, noisy: Any = None) -> np.ndarray:
+        """Each sample's regulariser ``σ²·E_step(u/σ)``, where ``σ`` is ``beta * noise_std_``.
 
-    def energy_gradient(self, X: Any, step: int = 0) -> Any:
-        """The gradient of `energy`, shaped like ``X``: what that step subtracts from it."""
+        A guide sets the energy from the samples ``noisy``, which by default are ``X`` itself.
+        """
+        return np.concatenate(list(self._regulariser(running.energies, self._read(X), step, noisy)))
+
+    def energy_gradient(self, X: Any, step: int = 0, noisy: Any = None) -> Any:
+        """The gradient of `energy` for fixed ``noisy``: what that step subtracts from ``X``."""
         signals = self._read(X)
-        return signals.gather(self._map(partial(self._regulariser, step, True), signals))
+        return signals.gather(self._regulariser(running.energy_gradients, signals, step, noisy))
+
+    def _policy(self, signals: Signals) -> NoisePolicy:
+        rules.check_values({"beta": self.beta}, self._rules)
+        return NoisePolicy(read_noise_std(self.noise_std, signals), self.channel_noise_)
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        rules.check_values({"beta": self.beta, "noise_std": self.noise_std}, self._rules)
-        batches = signals.batches(NOISE_BATCH)
-        return map_batches(method, batches, self.n_jobs, self.verbose, "Denoising")
+        work, batches = partial(method, self._policy(signals)), signals.batches(NOISE_BATCH)
+        return map_batches(work, batches, self.n_jobs, self.verbose, "Denoising")
 
-    def _noise(self, batch: np.ndarray, strength: float = 1.0) -> Noise:
-        noise = sample_noise(batch, self.noise_std, self.channel_noise_)
-        return noise._replace(std=noise.std * strength)
+    def _plan(self, batch: Prepared, policy: NoisePolicy) -> running.Plan:
+        if self.shipped_:
+            flows = {name: read_arrays(arrays) for name, arrays in self.shipped_.items()}
+            return plan_channels(flows, batch, policy)
+        rows, channels = (list(range(count)) for count in batch.signals.shape[:2])
+        return running.Plan(
+            list(running.make_jobs(self._flow(), policy.assess(batch), rows, channels))
+        )
 
-    def _denoise(self, batch: np.ndarray, run: Runner) -> np.ndarray:
-        noise = self._noise(batch, self.beta)
-        return remove_noise(self._flow(), batch, noise, compute_dtype(batch.dtype), run)
+    def _iterate(
+        self, n_last: int, policy: NoisePolicy, batch: np.ndarray, run: Runner
+    ) -> list[np.ndarray]:
+        return running.last_iterates(self._plan, policy, batch, self.beta, n_last, run)
 
-    def _risks(self, batch: np.ndarray, run: Runner) -> np.ndarray:
-        return stein_risks(self._flow(), batch, self._noise(batch), self.beta, run)
-
-    def _iterates(self, batch: np.ndarray, run: Runner) -> list[np.ndarray]:
-        noise, batch = self._noise(batch, self.beta), as_floats(batch)
-        changes = flow_changes(self._flow(), batch, noise, batch.dtype, False, run)
-        return [batch.copy(), *(batch + change for change in changes)]
+    def _risks(self, policy: NoisePolicy, batch: np.ndarray, run: Runner) -> np.ndarray:
+        prepared = policy.prepare(batch)
+        return running.stein_risks(self._plan(prepared, policy), prepared, self.beta, run)
 
     def _regulariser(
-        self, step: int, derivative: bool, batch: np.ndarray, run: Runner
-    ) -> np.ndarray:
+        self, function: Callable[..., np.ndarray], signals: Signals, step: int, noisy: Any
+    ) -> Iterator[np.ndarray]:
         if step not in range(-len(self.data_weights_), len(self.data_weights_)):
             raise ValueError(f"step must be an int below {len(self.data_weights_)}; got {step!r}.")
-        levels = self.channel_noise_ if isinstance(self.noise_std, str) else self.noise_std
-        std = self.beta * np.full(batch.shape[:2], levels, float)
-        result = regulariser(self._flow(), as_floats(batch), std, step, derivative, run)
-        return result.astype(compute_dtype(batch.dtype)) if derivative else result
+        given = self._policy(signals).given
+        policy = NoisePolicy(self.channel_noise_ if given is None else given)
+        inputs = signals if noisy is None else self._read(noisy)
+        pairs = signals.paired_batches(inputs, NOISE_BATCH, "noisy")
+        work = partial(self._evaluate, function, policy, step)
+        return map_batches(work, pairs, self.n_jobs, self.verbose, "Denoising")
+
+    def _evaluate(
+        self,
+        function: Callable[..., np.ndarray],
+        policy: NoisePolicy,
+        step: int,
+        pair: tuple[np.ndarray, np.ndarray],
+        run: Runner,
+    ) -> np.ndarray:
+        state, noisy = (policy.prepare(as_floats(batch)) for batch in pair)
+        return function(
+            self._plan(noisy, policy), state.signals, noisy.signals, self.beta, step, run
+        )
 
     def _flow(self) -> Flow:
         filters = np.array([channels_first(bank, self.channel_axis) for bank in self.components_])
-        weights = filters, self.mixing_, self.polynomials_, self.data_weights_
-        return Flow(*weights, self.flow == "autoencoder", bool(self.tied))
+        finest = {"filters": filters, "mixing": self.mixing_, "polynomials": self.polynomials_}
+        arrays = {
+            "banks": [finest, *self.coarse_scales_],
+            "guide": self.guide_,
+            "data_weights": self.data_weights_,
+        }
+        return read_arrays(arrays, self.flow == "autoencoder", bool(self.tied))
+
+    def _resumed_flow(self) -> Flow:
+        check_resumable(self, flow := self._flow())
+        return flow
 
     def _keep(self, flow: Flow, dtype: np.dtype) -> None:
-        banks = [channels_back(bank, self.channel_axis) for bank in flow.filters]
-        self.components_ = np.array(banks, dtype)
-        self.mixing_, self.polynomials_, self.data_weights_ = (
-            np.array(weights, dtype) for weights in flow[1:4]
+        arrays = name_arrays(flow, dtype)
+        finest, *self.coarse_scales_ = arrays["banks"]
+        self.components_ = np.array(
+            [channels_back(bank, self.channel_axis) for bank in finest["filters"]]
         )
-
-    def _new_flow(self, signals: Signals, rng: np.random.Generator) -> Flow:
-        shape = choose_atom_shape(self.atom_size, signals, _AUTO_ATOM)
-        if self.atom_size == "auto":
-            shape = tuple(max(3, size | 1) for size in shape)  # odd sizes mirror evenly
-        elif max(shape) == 1:
-            raise ValueError("atom_size must be at least 2: a filter compares neighbours.")
-        autoencoder, n_taps = self.flow == "autoencoder", int(np.prod(shape))
-        n_filters = self.n_components
-        if isinstance(n_filters, str):
-            # The auto-encoder rebuilds the signal from its responses, so it needs a whole basis.
-            n_filters = signals.n_channels * (n_taps if autoencoder else min(n_taps - 1, 32))
-        n_groups = self.n_groups
-        if self.activation != "learned":
-            self._refuse_ignored(["n_groups"], "with a fixed activation")
-            n_groups = n_filters
-        elif isinstance(n_groups, str):
-            n_groups = min(n_filters, 8 * signals.n_channels, 32)
-        elif n_groups > n_filters:
-            raise ValueError(f"n_groups={n_groups} exceeds the {n_filters} filters. Lower it.")
-        sizes = (self.n_steps, n_groups, n_filters, signals.n_channels, *shape)
-        return initial_flow(sizes, self.activation, autoencoder, bool(self.tied), rng)
-
-    def _source(self, batch: np.ndarray, paired: bool) -> Source:
-        """Decide what noise a batch holds, and at which levels to train on it."""
-        if paired:
-            noisy, clean = np.split(batch, 2, axis=1)
-            return Source(noisy, self._noise(noisy), clean, np.empty(0))
-        shape = batch.shape[:2]
-        if self.train_noise is not None:
-            levels = np.multiply.outer(self.train_noise, np.ones(shape))
-            return Source(batch, Noise(np.zeros(shape), [None] * len(batch)), None, levels)
-        noise = self._noise(batch)
-        least = noise.std * np.sqrt(1.25)  # the noise added is half of that held
-        if isinstance(self.noise_std, str):
-            # Nearly clean data must prepare the flow for any noise that comes later.
-            values = spread_patches(batch, (1,) * (batch.ndim - 2), NOISE_BATCH)
-            spread = values.std(axis=1, dtype=float).reshape(shape)
-            levels = np.maximum(least, np.multiply.outer([0.02, 0.8], spread))
-            return Source(batch, noise, None, np.where(noise.std < 0.1 * spread, levels, least))
-        measured = measure_noise(batch).std
-        is_clean = measured < 0.6 * noise.std
-        levels = np.array([np.where(is_clean, noise.std, least)] * 2)
-        return Source(
-            batch, noise._replace(std=np.where(is_clean, measured, noise.std)), None, levels
-        )
-
-    def _sources(self, signals: Signals, clean: Any, rng: np.random.Generator) -> list[Source]:
-        batches = signals.batches(NOISE_BATCH)
-        if clean is not None:
-            self._refuse_ignored(["train_noise"], "when clean is given")
-            targets = read_signals(clean, self.channel_axis, self.signal_shape, name="clean")
-            samples = [[x for stack in s.stacks for x in stack] for s in (signals, targets)]
-            if [x.shape for x in samples[0]] != [x.shape for x in samples[1]]:
-                raise ValueError(
-                    "clean must hold one target of the same shape for each sample of X."
-                )
-            stacks = [np.concatenate(pair)[None] for pair in zip(*samples, strict=True)]
-            batches = Signals(stacks, 0, True, False).batches(NOISE_BATCH)
-        if signals.n_positions * signals.n_channels > _VIEWED_VALUES:
-            batches = subsample(batches, _SAMPLED_VALUES // signals.n_channels, 1, rng)
-        return [self._source(batch, clean is not None) for batch in batches]
+        self.mixing_, self.polynomials_ = finest["mixing"], finest["polynomials"]
+        self.guide_, self.data_weights_ = arrays["guide"], arrays["data_weights"]
+        self.shipped_ = {}
 
     def _train(self, start: Flow | None, signals: Signals, clean: Any) -> None:
         rng = self._new_rng()
-        flow = start or self._new_flow(signals, rng)
-        sources = self._sources(signals, clean, rng)
+        flow = start or initial_flow(choose_architecture(self, signals), rng)
+        sources = read_sources(self, signals, clean, self._policy(signals), rng)
         sizes = np.cumsum([source.signals.size for source in sources])
-        draw = partial(draw_pairs, sources, sizes, flow.filters.shape[3:], self.batch_size, rng)
-        n_updates = self.max_iter
-        if isinstance(n_updates, str):
-            wanted = _EPOCHS * signals.n_positions // (self.batch_size * PAIR_POSITIONS)
-            n_updates = min(max(wanted, _MIN_UPDATES), _MAX_UPDATES)
+        draw = partial(draw_pairs, sources, sizes, flow, self.batch_size, rng)
+        n_updates = count_updates(self.max_iter, signals, self.batch_size)
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
         # A batch moves the weights less, the smaller its share of all the data.
         rate = self.learning_rate * (signals.n_positions / self.n_positions_seen_) ** 0.5
@@ -374,15 +370,11 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
 @cache
 def _read_shipped(name: str) -> Flow:
     classes = {GradientFlowDenoiser.__name__: GradientFlowDenoiser}
-    return read_archive(Path(__file__).parents[1] / "_weights" / name, classes)._flow()
+    stored = read_archive(Path(__file__).parents[1] / "_weights" / f"{name}.npz", classes)
+    return read_arrays(name_arrays(stored._flow(), np.float32))
 
 
-def _shipped_flow(signals: Signals) -> Flow:
-    refuse_unmarked_colour(signals)
-    check_rank(signals, 2, 'a photo for model="natural"')
-    if signals.n_channels not in _SHIPPED:
-        raise ValueError(
-            f'model="natural" takes photos of 1 or 3 channels, and X has {signals.n_channels}. '
-            "Check channel_axis, or use model=None to learn from your data."
-        )
-    return _read_shipped(_SHIPPED[signals.n_channels])
+def shipped_flows(n_channels: int) -> dict[str, Flow]:
+    """Those that images with this many channels may need."""
+    kinds = ("grey", "colour") if n_channels >= 3 else ("grey",)
+    return {name: _read_shipped(name) for kind in kinds for name in (kind, f"{kind}_blind")}

@@ -20,12 +20,13 @@ from .._inputs.signals import (
     compute_dtype,
     refuse_unmarked_colour,
 )
-from .._models.denoising import normalise
-from .._ops.geometry import Shape, spatial_axes
-from .._ops.threads import Runner, run_serially
+from .._models.noise.model import Noise
+from .._models.noise.policy import NoisePolicy, Prepared, normalise, value_range
+from .._ops.geometry import Shape
+from .._ops.threads import Runner
 from .base import SignalEstimator, all_or_nothing
 from .jobs import map_batches, progress
-from .noise_levels import NOISE_BATCH, one_level, pooled_levels, sample_noise
+from .noise_levels import NOISE_BATCH, one_level, pooled_levels, read_noise_std
 from .patch_models import (
     NEEDS_SPAMS,
     estimator_residuals,
@@ -33,18 +34,17 @@ from .patch_models import (
     learn_atoms,
     pursuit_residuals,
 )
-from .patch_tiles import PatchTile, split_patch_tiles, tile_noise, windows
+from .patch_tiles import PatchTile, patch_levels, split_patch_tiles, tile_noise, windows
 from .spams import import_spams
 
 _DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)
 _SPAMS_PATCHES, _ESTIMATOR_PATCHES, _DRAWN_VALUES = 1 << 15, 5000, 1 << 24
-_NO_NOISE = 1e-12  # of a sample's range; dividing by less would overflow float32
 
 
 class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     """Denoise every overlapping patch on its own, and average the results.
 
-    Each patch loses its mean and is divided by the noise level before it is approximated, so the
+    Each patch loses its mean and is divided by its noise level before it is approximated, so the
     result follows any unit or offset. Patches are made a tile at a time, in bounded memory.
 
     Parameters
@@ -61,9 +61,11 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     stride : int or tuple of int, default=1
         The step between patches. So that every value is covered, no step is longer than a patch,
         and a last patch lies against the far edge.
-    noise_std : float or "auto", default="auto"
-        The level of white noise, in the data's units. ``"auto"`` takes the ``noise_std`` of
-        ``estimator`` if it has one, or else estimates it in each sample.
+    noise_std : float, array-like or "auto", default="auto"
+        The level of white noise, in the data's units: one number, one for each channel, or a map
+        shaped like a sample. ``"auto"`` takes the ``noise_std`` of ``estimator`` if it has one.
+        Otherwise it measures each sample's noise, as `noise_map` does, and also removes hot pixels
+        and stripes from images and volumes.
     beta : float, default=1.0
         The strength, as a multiple of the noise level.
     n_components : int or "auto", default="auto"
@@ -75,6 +77,8 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     max_patches : int or "auto", default="auto"
         The most patches drawn for learning. ``"auto"`` is 5,000 for a given ``estimator``, and
         for SPAMS an eighth of all patches or 32,768 if that is more; either up to 64 MB of float32.
+    nan_policy : {"raise", "omit"}, default="raise"
+        With ``"omit"``, NaN and masked entries are missing values, and ``transform`` fills them.
     channel_axis : {None, 0, -1}, default=None
         The axis of the channels, within one sample. A patch spans all channels.
     signal_shape : tuple of int or None, default=None
@@ -123,12 +127,13 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         estimator: Any = None,
         patch_size: int | tuple[int, ...] | str = _DEFAULT_PATCH,
         stride: int | tuple[int, ...] = 1,
-        noise_std: float | str = "auto",
+        noise_std: Any = "auto",
         *,
         beta: float = 1.0,
         n_components: int | str = "auto",
         max_iter: int | str = "auto",
         max_patches: int | str = "auto",
+        nan_policy: str = "raise",
         channel_axis: int | None = None,
         signal_shape: tuple[int, ...] | None = None,
         n_jobs: int | None = None,
@@ -163,18 +168,20 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         signals = self._read(X)
         rules.check_values({"beta": self.beta, "stride": self.stride}, self._rules)
         allocate((signals.n_positions, signals.n_channels), signals.dtype)
-        batches, strides = signals.batches(NOISE_BATCH), self._strides(signals)
-        levels = map_batches(partial(self._levels, strength=self.beta), batches, self.n_jobs)
-        tiles = [
-            split_patch_tiles(batch, std, self.patch_shape_, strides)
-            for batch, std in zip(batches, levels, strict=True)
-        ]
+        policy, strides = self._policy(signals), self._strides(signals)
+        if not self.beta:  # leave even the defects
+            policy = NoisePolicy(np.zeros(signals.n_channels))
+        batches, prepared, tiles = signals.batches(NOISE_BATCH), [], []
+        for batch, noise in map_batches(partial(_assess, policy), batches, self.n_jobs):
+            prepared.append(batch)
+            noise = noise._replace(std=self.beta * noise.std)
+            tiles.append(split_patch_tiles(batch.signals, noise, self.patch_shape_, strides))
         work = partial(tile_noise, self._find_noise(), self._patch_dtype(signals))
         every_tile = list(itertools.chain.from_iterable(tiles))
         shares: Iterator[np.ndarray] = iter(())
         if every_tile:
             shares = map_batches(work, every_tile, self.n_jobs, self.verbose, "Denoising")
-        denoised = signals.gather(map(partial(_subtract, shares), batches, tiles))
+        denoised = signals.gather(map(partial(_subtract, shares), batches, prepared, tiles))
         next(shares, None)  # closes the workers and the progress bar
         return denoised
 
@@ -197,19 +204,18 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
             check_rank(signals, np.size(self.stride), f"stride={self.stride}")
         return tuple(np.minimum(self.stride, self.patch_shape_).tolist())
 
-    def _noise_std(self) -> float | str:
+    def _noise_std(self) -> Any:
         inner = getattr(self.estimator, "noise_std", "auto")
         rules.check_values({"noise_std": inner})
-        if len({self.noise_std, inner} - {"auto"}) > 1:
+        given = [value for value in (self.noise_std, inner) if not isinstance(value, str)]
+        if len(given) == 2 and not np.array_equal(*given):
             raise ValueError(
                 f"noise_std={self.noise_std}, but estimator has noise_std={inner}. Set only one."
             )
-        return inner if self.noise_std == "auto" else self.noise_std
+        return given[0] if given else self.noise_std
 
-    def _levels(self, batch: np.ndarray, run: Runner, strength: float) -> np.ndarray:
-        """The noise in each sample and channel; zero where it is to be left as it is."""
-        std = strength * sample_noise(batch, self._noise_std(), self.channel_noise_).std
-        return std * (std > _NO_NOISE * _ranges(batch))
+    def _policy(self, signals: Signals) -> NoisePolicy:
+        return NoisePolicy(read_noise_std(self._noise_std(), signals), self.channel_noise_)
 
     def _patch_dtype(self, signals: Signals) -> np.dtype:
         # The pursuit only finds the noise, for which single precision is plenty.
@@ -233,27 +239,31 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         drawn = rng.choice(edges[-1], min(limit, edges[-1]), replace=False)
         patches = allocate((len(drawn), *shape), self._patch_dtype(signals), "Lower max_patches.")
         owners = np.searchsorted(edges, drawn, "right") - 1
-        numbers = np.unique(owners)
+        numbers, policy = np.unique(owners), self._policy(signals)
         for number in progress(numbers, len(numbers), self.verbose, "Drawing patches"):
-            batch, rows = batches[number], np.flatnonzero(owners == number)
+            prepared, noise = _assess(policy, batches[number])
+            batch, rows = prepared.signals, np.flatnonzero(owners == number)
             corners = np.unravel_index(drawn[rows] - edges[number], grids[number])
-            std = self._levels(batch, run_serially, strength=1.0)
-            std = np.where(std > 0, std, _ranges(batch) / 10)  # clean data teaches too
+            low, high = value_range(batch)
+            std = np.where(noise.std > 0, noise.std, (high - low) / 10)  # clean data teaches too
+            std = std[corners[0]] * patch_levels(noise.traits, corners, self.patch_shape_)
             taken = windows(batch, self.patch_shape_)[corners]
-            patches[rows] = normalise(taken, std[corners[0]], patches.dtype)
+            patches[rows] = normalise(taken, std, patches.dtype)
         return patches
 
 
-def _ranges(batch: np.ndarray) -> np.ndarray:
-    axes = spatial_axes(batch)
-    return batch.max(axes).astype(float) - batch.min(axes)
+def _assess(
+    policy: NoisePolicy, batch: np.ndarray, run: Runner | None = None
+) -> tuple[Prepared, Noise]:
+    prepared = policy.prepare(batch)
+    return prepared, policy.assess(prepared)
 
 
 def _subtract(
-    shares: Iterator[np.ndarray], batch: np.ndarray, tiles: list[PatchTile]
+    shares: Iterator[np.ndarray], batch: np.ndarray, prepared: Prepared, tiles: list[PatchTile]
 ) -> np.ndarray:
     """The batch less its noise, whose shares are the next ones, added in a fixed order."""
     noise = np.zeros_like(batch, compute_dtype(batch.dtype), subok=False)
     for tile in tiles:
         noise[tile.box] += next(shares)
-    return np.subtract(batch, noise, out=noise)
+    return prepared.put_markers_back(np.subtract(prepared.signals, noise, out=noise), batch)

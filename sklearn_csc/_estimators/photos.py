@@ -1,67 +1,94 @@
 """One-line denoising of a photo, and scoring against clean ones."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._inputs.signals import channels_back, is_sample_list
-from .denoiser import GradientFlowDenoiser
-from .noise_levels import read_one_image
+from .._inputs import parameters as rules
+from .._inputs.memory import allocate
+from .._inputs.signals import is_sample_list
+from .._models.flow.channels import plan_channels
+from .._models.flow.running import last_iterates
+from .._models.noise.policy import NoisePolicy
+from .._ops.threads import thread_runner
+from .denoiser import shipped_flows
+from .jobs import count_threads
+from .noise_levels import read_noise_std, read_one_image
+
+_MAX_ROUNDING_BIAS = 0.005  # of a channel's mean
 
 
 def denoise(
     image: Any,
-    noise_std: float | str = "auto",
+    noise_std: Any = "auto",
     channel_axis: int | None = None,
     beta: float = 1.0,
     n_jobs: int | None = None,
+    model: str = "natural",
 ) -> np.ndarray:
-    """Denoise one grey or colour photo with the shipped weights.
+    """Denoise one image from a camera or a microscope, with the shipped weights.
 
     Parameters
     ----------
     image : array-like of shape (H, W), (H, W, C) or (C, H, W)
-        In any unit. A second or fourth channel is alpha, and passes through.
-    noise_std : float or "auto", default="auto"
-        The level of white noise, in the photo's units. ``"auto"`` estimates its level and spectrum.
+        In any unit, with any number of channels. NaN stays NaN, and does not spread.
+    noise_std : float, array-like or "auto", default="auto"
+        The level of white noise, in the image's units: one number, one for each channel, or a map
+        shaped like the image. ``"auto"`` measures the noise, whatever its kind, and also removes
+        hot pixels and stripes.
     channel_axis : {None, 0, -1}, default=None
         The axis of the channels, if there is one.
     beta : float, default=1.0
         The strength, as a multiple of the noise level.
     n_jobs : int or None, default=None
         Threads, as in joblib.
+    model : {"natural"}, default="natural"
+        The shipped weights to use.
 
     Returns
     -------
     denoised : ndarray
-        Of the photo's shape and dtype. Integers are rounded and clipped.
+        Of the image's shape. Floats and 8-bit integers keep their dtype. Wider integers are
+        measurements, and come back as floats.
     """
+    rules.check_values(
+        {"beta": beta, "n_jobs": n_jobs, "model": model},
+        {"beta": rules.NONNEGATIVE, "model": rules.one_of("natural")},
+    )
     signals = read_one_image(image, channel_axis)
-    photo = signals.stacks[0]
-    if signals.rank != 2 or signals.n_channels > 4:
+    if signals.rank != 2:
         raise ValueError(
-            f"denoise takes one photo with up to 4 channels; got shape {np.shape(image)} with "
+            f"denoise takes one photo; got shape {np.shape(image)} with "
             f"channel_axis={channel_axis}. Check channel_axis, or use GradientFlowDenoiser for "
             "stacks, recordings and volumes."
         )
-    colours = photo[:, : 3 if signals.n_channels >= 3 else 1]
-    model = GradientFlowDenoiser(
-        model="natural", noise_std=noise_std, beta=beta, channel_axis=0, n_jobs=n_jobs
-    )
-    # With no level from fit, the photo's own estimate is used, and is made only once.
-    model.fit(np.zeros((1, colours.shape[1], 1, 1))).set_output(transform="default")
-    denoised = model.transform(list(colours))[0]
-    if photo.dtype.kind != "f":
-        low, high = (0, 1) if photo.dtype == bool else _integer_range(photo.dtype)
-        np.clip(np.rint(denoised, out=denoised), low, high, out=denoised)
-    result = np.empty_like(photo)
-    result[0, : len(denoised)], result[0, len(denoised) :] = denoised, photo[0, len(denoised) :]
-    return np.ascontiguousarray(channels_back(result, signals.channel_axis)[0])
+    photo, policy = signals.stacks[0], NoisePolicy(read_noise_std(noise_std, signals))
+    allocate(photo.shape, signals.dtype, "Pass a part of the image at a time.")
+    make_plan = partial(plan_channels, shipped_flows(signals.n_channels))
+    with thread_runner(count_threads(n_jobs)) as run:
+        [denoised] = last_iterates(make_plan, policy, photo, beta, 1, run)
+    if photo.dtype.kind == "f":
+        largest = np.finfo(photo.dtype).max
+        denoised = np.clip(denoised, -largest, largest, out=denoised).astype(
+            photo.dtype, copy=False
+        )
+        denoised[np.isnan(photo)] = np.nan
+    elif photo.dtype.itemsize == 1:
+        denoised = np.stack([_to_bytes(plane, photo.dtype) for plane in denoised[0]])[None]
+    return signals.gather([denoised])[0]
 
 
-def _integer_range(dtype: np.dtype) -> tuple[float, float]:
-    limits = np.iinfo(dtype)
-    return limits.min, np.floor(np.nextafter(limits.max + 1.0, 0))
+def _to_bytes(plane: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Round, but keep the mean: plain rounding would turn 0.3 photons a pixel into none."""
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    mean = np.clip(plane, low, high, out=plane).mean(dtype=float)
+    rounded = np.rint(plane)
+    if dtype.kind != "b" and abs(rounded.mean(dtype=float) - mean) > _MAX_ROUNDING_BIAS * abs(mean):
+        # Each pixel passes its rounding error on to the next.
+        sums = np.floor(np.cumsum(plane, dtype=float) + 0.5)
+        rounded = np.diff(sums, prepend=0).reshape(plane.shape)
+    return rounded.astype(dtype)
 
 
 def psnr_scorer(estimator: Any, X: Any, y: Any) -> float:

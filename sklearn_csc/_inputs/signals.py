@@ -1,5 +1,6 @@
 """The input layer: whatever users hold goes in, ``(n, C, *spatial)`` batches come out."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -88,6 +89,20 @@ class Signals:
                 part = pieces[first : first + step]
                 batches.append(part[0] if len(part) == 1 else np.concatenate(part))
         return batches
+
+    def paired_batches(
+        self, other: "Signals", max_positions: int, name: str
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """`batches`, each beside the same samples of ``other``."""
+        mine, theirs = ([x for stack in s.stacks for x in stack] for s in (self, other))
+        if [x.shape for x in mine] != [x.shape for x in theirs]:
+            raise ValueError(f"{name} must hold one sample of the same shape for each sample of X.")
+        batches, samples = self.batches(max_positions), iter(theirs)
+        if other is self:
+            return [(batch, batch) for batch in batches]
+        runs = [list(itertools.islice(samples, len(batch))) for batch in batches]
+        stacks = [run[0][None] if len(run) == 1 else np.stack(run) for run in runs]
+        return list(zip(batches, stacks, strict=True))
 
     def _runs(self) -> Iterator[list[np.ndarray]]:
         run = [self.stacks[0]]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .jit import inner_kernel, kernel
-from .simd import keep_first, lanes_of, load, maximum, store, where_greater
+from .simd import add_pairs, keep_first, lanes_of, load, maximum, store, where_greater
 from .tiles import TILE_HEIGHT, TILE_WIDTH, outer_tile, product_tile
 
 STRIP = 8 * TILE_WIDTH  # vectors of positions
@@ -157,6 +157,28 @@ def analyse(
         starts, counts, places = locate_strip(layout, first, vectors[1], sample_codes)
         multiply(strip, filters, (buffer, layout.taps, starts), np.bool_(False))
         write_strip(strip, maps, layout.map_size, counts, places, betas, kind)
+
+
+@kernel
+def add_pair_energies(
+    buffer: np.ndarray,
+    layout: Layout,
+    filters: np.ndarray,
+    sums: np.ndarray,
+    pairs: Layout,
+    vectors: tuple[int, int],
+    strip: Operand,
+) -> None:
+    """Add the squares of ``Dᵀx`` to flat maps of half the resolution, which ``pairs`` lays out."""
+    values, rows, columns = strip
+    for first in range(vectors[0], vectors[1], STRIP):
+        starts, counts, _ = locate_strip(layout, first, vectors[1], np.intp(0))
+        places = locate_strip(pairs, first, vectors[1], np.intp(0))[0]
+        multiply(strip, filters, (buffer, layout.taps, starts), np.bool_(False))
+        for k in range(len(filters)):
+            for j in range(len(counts)):
+                response = keep_first(load(values, rows[k] + columns[j]), counts[j])
+                add_pairs(sums, pairs.taps[k] + places[j], response * response)
 
 
 @kernel

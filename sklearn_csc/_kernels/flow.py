@@ -1,7 +1,8 @@
 """One step of the gradient flow and its derivatives, fused over a strip of positions.
 
 With responses ``r = W u`` and pooled energies ``e = mixing @ r²``, the field is
-``Wᵀ(r · (spreading @ h(e) + linear))``, where ``h = v·p(2v − 1)`` and ``v = (1 + e)^−½``.
+``Wᵀ(r · (spreading @ h + linear))``, where ``h = b·v·p(2v − 1)`` and ``v = (1 + a·e)^−½``.
+The *controls* ``a`` and ``b`` are maps of half the resolution, one of each for each pool.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +11,18 @@ import numpy as np
 
 from .convolution import STRIP, Layout, Operand, add_outer, locate_strip, multiply
 from .jit import inner_kernel, kernel
-from .simd import keep_first, lanes_of, load, log, splat, sqrt, store, total
+from .simd import (
+    add_pairs,
+    keep_first,
+    lanes_of,
+    load,
+    load_doubled,
+    log,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 
 N_COEFFICIENTS = 7
 N_STRIPS = 8
@@ -29,6 +41,24 @@ class Step(NamedTuple):
     linear: float
 
 
+class Controls(NamedTuple):
+    """Flat maps. Their layout's taps are the offsets of each pool's ``a``, then of each ``b``."""
+
+    values: np.ndarray
+    layout: Layout
+
+
+@kernel
+def _locate(controls: Controls, first: int, stop: int) -> Operand:
+    starts = locate_strip(controls.layout, first, stop, np.intp(0))[0]
+    return controls.values, controls.layout.taps, starts
+
+
+@inner_kernel
+def _control(controls: Operand, row: int, column: int) -> Any:
+    return load_doubled(controls[0], controls[1][row] + controls[2][column])
+
+
 @kernel
 def _operand(scratch: Operand, number: int, height: int, width: int) -> Operand:
     """One of the `N_STRIPS` strips in the scratch space. All share their offsets."""
@@ -38,7 +68,7 @@ def _operand(scratch: Operand, number: int, height: int, width: int) -> Operand:
 
 @kernel
 def _pool(
-    patches: Operand, counts: np.ndarray, step: Step, scratch: Operand
+    patches: Operand, counts: np.ndarray, step: Step, controls: Operand, scratch: Operand
 ) -> tuple[Operand, Operand, Operand]:
     """The responses, their squares and ``v``, in strips 0 to 2."""
     n_groups, n_filters = step.mixing.shape
@@ -57,7 +87,7 @@ def _pool(
     for k in range(n_groups):
         for j in range(len(counts)):
             cell = rows[k] + columns[j]
-            store(pooled[0], cell, 1 / sqrt(load(pooled[0], cell) + 1))
+            store(pooled[0], cell, 1 / sqrt(load(pooled[0], cell) * _control(controls, k, j) + 1))
     return responses, squares, pooled
 
 
@@ -74,7 +104,9 @@ def _horner(v: Any, polynomials: np.ndarray, k: int) -> tuple[Any, Any]:
 
 
 @kernel
-def _gains(pooled: Operand, step: Step, scratch: Operand) -> tuple[Operand, Operand]:
+def _gains(
+    pooled: Operand, step: Step, controls: Operand, scratch: Operand
+) -> tuple[Operand, Operand]:
     """``h`` and ``spreading @ h``, in strips 3 and 4."""
     values, rows, columns = pooled
     weights = _operand(scratch, 3, len(rows), len(columns))
@@ -82,7 +114,8 @@ def _gains(pooled: Operand, step: Step, scratch: Operand) -> tuple[Operand, Oper
     for k in range(len(rows)):
         for j in range(len(columns)):
             v = load(values, rows[k] + columns[j])
-            store(weights[0], rows[k] + columns[j], v * _horner(v, step.polynomials, k)[0])
+            height = _control(controls, len(rows) + k, j)
+            store(weights[0], rows[k] + columns[j], height * v * _horner(v, step.polynomials, k)[0])
     multiply(gains, step.spreading, weights, np.bool_(False))
     return weights, gains
 
@@ -93,14 +126,16 @@ def add_field(
     state: np.ndarray,
     layout: Layout,
     step: Step,
+    controls: Controls,
     vectors: tuple[int, int],
     scratch: Operand,
 ) -> None:
     """Add ``Wᵀψ′(W u)`` to ``field``."""
     for first in range(vectors[0], vectors[1], STRIP):
         starts, counts, _ = locate_strip(layout, first, vectors[1], np.intp(0))
-        responses, _, pooled = _pool((state, layout.taps, starts), counts, step, scratch)
-        gains = _gains(pooled, step, scratch)[1][0]
+        local = _locate(controls, first, vectors[1])
+        responses, _, pooled = _pool((state, layout.taps, starts), counts, step, local, scratch)
+        gains = _gains(pooled, step, local, scratch)[1][0]
         r, rows, columns = responses
         for k in range(len(rows)):
             for j in range(len(columns)):
@@ -111,13 +146,20 @@ def add_field(
 
 @kernel
 def sum_potentials(
-    state: np.ndarray, layout: Layout, step: Step, integrals: np.ndarray, scratch: Operand
+    state: np.ndarray,
+    layout: Layout,
+    step: Step,
+    controls: Controls,
+    vectors: tuple[int, int],
+    integrals: np.ndarray,
+    scratch: Operand,
 ) -> float:
-    """``Σψ(W u)`` of one sample. ``integrals`` weighs ``1/v``, ``log v``, ``v``, ``v²``, …"""
+    """``Σψ(W u)`` over some vectors. ``integrals`` weighs ``1/v``, ``log v``, ``v``, ``v²``, …"""
     energy = 0.0
-    for first in range(0, len(layout.starts), STRIP):
-        starts, counts, _ = locate_strip(layout, first, len(layout.starts), np.intp(0))
-        _, squares, pooled = _pool((state, layout.taps, starts), counts, step, scratch)
+    for first in range(vectors[0], vectors[1], STRIP):
+        starts, counts, _ = locate_strip(layout, first, vectors[1], np.intp(0))
+        local = _locate(controls, first, vectors[1])
+        _, squares, pooled = _pool((state, layout.taps, starts), counts, step, local, scratch)
         values, rows, columns = squares
         for k in range(len(rows)):
             for j in range(len(columns) if step.linear else 0):
@@ -126,10 +168,12 @@ def sum_potentials(
             potentials = splat(values, 0)
             for j in range(len(columns)):
                 v = power = load(pooled[0], rows[k] + columns[j])
-                potentials += (1 / v - 1) * integrals[k, 0] + log(v) * integrals[k, 1]
+                potential = (1 / v - 1) * integrals[k, 0] + log(v) * integrals[k, 1]
                 for term in range(2, N_COEFFICIENTS):
-                    potentials += (power - 1) * integrals[k, term]
+                    potential += (power - 1) * integrals[k, term]
                     power *= v
+                height = _control(local, len(integrals) + k, j)
+                potentials += potential * height / _control(local, k, j)
             energy += total(potentials)
     return energy
 
@@ -138,15 +182,18 @@ def sum_potentials(
 def pull_back(
     d_state: np.ndarray,
     d_step: Step,
+    d_logs: np.ndarray,
     d_field: np.ndarray,
     state: np.ndarray,
     layout: Layout,
     step: Step,
+    controls: Controls,
     n_vectors: int,
     for_filters: bool,
     scratch: Operand,
 ) -> None:
-    """Add the derivatives of ``⟨d_field, field⟩`` in the state, and in one half of the weights.
+    """Add the derivatives of ``⟨d_field, field⟩`` in the state, the logarithms of the controls,
+    and one half of the weights.
 
     That half is the filters or the activations. The strip's forward pass is computed again.
     """
@@ -156,8 +203,9 @@ def pull_back(
     for first in range(0, n_vectors, STRIP):
         starts, counts, _ = locate_strip(layout, first, n_vectors, np.intp(0))
         patches, d_patches = (state, layout.taps, starts), (d_field, layout.taps, starts)
-        responses, squares, pooled = _pool(patches, counts, step, scratch)
-        weights, gains = _gains(pooled, step, scratch)
+        local = _locate(controls, first, n_vectors)
+        responses, squares, pooled = _pool(patches, counts, step, local, scratch)
+        weights, gains = _gains(pooled, step, local, scratch)
         r, rows, columns = responses
         d_responses = _operand(scratch, 5, n_filters, len(columns))
         d_gains = _operand(scratch, 6, n_filters, len(columns))
@@ -182,9 +230,12 @@ def pull_back(
             for j in range(len(columns)):
                 cell = rows[k] + columns[j]
                 v = load(pooled[0], cell)
-                term = load(d_pooled[0], cell) * v
+                term = load(d_pooled[0], cell) * v * _control(local, n_groups + k, j)
                 value, slope = _horner(v, step.polynomials, k)
-                store(d_pooled[0], cell, term * v * v * (value * -0.5 - v * slope))
+                bend = term * (value * -0.5 - v * slope)
+                store(d_pooled[0], cell, bend * v * v * _control(local, k, j))
+                add_pairs(d_logs, local[1][k] + local[2][j], bend * (1 - v * v))
+                add_pairs(d_logs, local[1][n_groups + k] + local[2][j], term * value)
                 if not for_filters:
                     for power in range(N_COEFFICIENTS):
                         store(moments, power * lanes, load(moments, power * lanes) + term)

@@ -5,6 +5,7 @@ a scalar operand is cast to the vector's dtype, so float32 stays float32. Arrays
 and indexed flat, whatever their shape.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -80,10 +81,14 @@ def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
 def emit_reduce(builder: Any, vector: Any, combine: Callable[..., Any] = emit_add) -> Any:
     while (half := vector.type.count // 2) > 0:
-        picks = (ir.VectorType(_INT32, half)(list(range(i, i + half))) for i in (0, half))
-        vector = combine(builder, *(builder.shuffle_vector(vector, vector, p) for p in picks))
+        halves = (_pick(builder, vector, list(range(i, i + half))) for i in (0, half))
+        vector = combine(builder, *halves)
     return builder.extract_element(vector, _INT32(0))
 
 
@@ -218,6 +223,32 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, types.intp, vector), generate) if fits else None
 
 
+@intrinsic
+def load_doubled(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that holds each value twice, from a flat index on."""
+    vector = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        half = ir.VectorType(context.get_value_type(array.dtype), vector.lanes // 2)
+        loaded = Memory(context, builder, array, values[0]).load(values[1], half)
+        return _pick(builder, loaded, [lane // 2 for lane in range(vector.lanes)])
+
+    return vector(array, types.intp), generate
+
+
+@intrinsic
+def add_pairs(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """The adjoint of `load_doubled`: add the sum of each pair of lanes to the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        memory = Memory(context, builder, array, values[0])
+        even, odd = (_pick(builder, values[2], list(range(i, vector.lanes, 2))) for i in (0, 1))
+        sums = builder.fadd(even, odd)
+        memory.store(values[1], builder.fadd(memory.load(values[1], sums.type), sums))
+
+    return types.void(array, types.intp, vector), generate
+
+
 def n_lanes(dtype: np.dtype) -> int:
     """The number of lanes in a vector of ``dtype``."""
     return VECTOR_BYTES // dtype.itemsize
@@ -225,7 +256,7 @@ def n_lanes(dtype: np.dtype) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Zeros that start on a vector boundary, so that no vector straddles two cache lines."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.zeros(size + n_lanes(dtype), dtype)
     skip = -memory.ctypes.data % VECTOR_BYTES // dtype.itemsize
     return memory[skip : skip + size].reshape(shape)

@@ -1,6 +1,7 @@
 """Analysis, synthesis and the filter gradient: the derivatives of ``⟨x, D z⟩`` in z, x and D."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from .._kernels import convolution as kernels
 from .._kernels.winograd import analyse as analyse_by_mixing
 from . import winograd
-from .geometry import Grid, Shape, make_grid, spatial_axes
+from .geometry import Grid, Shape, code_shape, make_grid, spatial_axes
 from .threads import Runner, run_serially
 
 THRESHOLDS = {
@@ -154,6 +155,20 @@ def _by_mixing(
         run(partial(analyse_groups, buffer, maps), firsts)
 
     return analyse_block
+
+
+def pair_energies(signals: np.ndarray, atoms: np.ndarray, boundary: str) -> np.ndarray:
+    """The squares of ``Dᵀx``, summed over pairs along every axis. ``Dᵀx`` is never held."""
+    grid = make_grid(signals.shape[1:], atoms.shape[2:], signals.dtype, boundary)
+    shape = (len(signals), len(atoms), *code_shape(grid.shape, 2))
+    sums = np.zeros(math.prod(shape) + grid.lanes, grid.dtype)  # a vector may overrun
+    sample, plane, *pitches = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    pairs = grid.pair_layout(np.arange(len(atoms)) * plane, pitches, sample)
+    buffer, matrix = grid.embed(signals), as_matrix(atoms, grid.dtype)
+    strip = grid.new_strip(len(atoms))
+    for vectors in _calls(grid, buffer, matrix):
+        kernels.add_pair_energies(buffer, grid.layout, matrix, sums, pairs, vectors, strip)
+    return sums[: math.prod(shape)].reshape(shape)
 
 
 def apply_threshold(maps: np.ndarray, threshold: str, beta: float) -> np.ndarray:

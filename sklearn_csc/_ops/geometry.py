@@ -16,12 +16,19 @@ Shape = tuple[int, ...]
 
 def per_axis(value: int | Sequence[int], rank: int) -> Shape:
     """One int for each spatial axis."""
+    if isinstance(value, int):  # every convolution comes here, and NumPy takes 50 times as long
+        return (value,) * rank
     return tuple(int(entry) for entry in np.broadcast_to(value, rank))
 
 
 def spatial_axes(array: np.ndarray) -> Shape:
     """The axes of signals, code maps or atoms that follow the first two."""
     return tuple(range(2, array.ndim))
+
+
+def per_channel(values: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    """``(n, C)`` values, shaped to broadcast against signals."""
+    return values.reshape(*values.shape, *[1] * (signals.ndim - 2))
 
 
 def code_shape(shape: Shape, stride: int | Shape = 1) -> Shape:
@@ -142,6 +149,13 @@ class Grid:
             map_size=n_rows * width,
         )
 
+    def pair_layout(self, maps: np.ndarray, pitches: Sequence[int], sample_size: int) -> Layout:
+        """`layout` for maps of half the resolution that start at the offsets ``maps``."""
+        *leading, width = self.code_shape
+        positions = [*map(np.arange, leading), np.arange(0, width, self.lanes)]
+        starts = box_offsets([i // 2 * pitch for i, pitch in zip(positions, pitches, strict=True)])
+        return self.layout._replace(taps=maps, starts=starts, sample_size=sample_size)
+
     @cached_property
     def reach(self) -> int:
         """Patches that start this far apart share no vector."""
@@ -212,21 +226,28 @@ class Grid:
         boxes = marked.reshape(len(marked), *self.code_shape[:-1], -1)
         return window_peaks(boxes, window, wraps).reshape(marked.shape)
 
-    def _phases(self, buffer: np.ndarray) -> Iterator[tuple[np.ndarray, tuple[slice, ...]]]:
-        """Each phase's view of the buffer, with the index of the signal entries that it holds."""
-        planes = buffer.reshape(len(buffer), self.n_channels, -1, self.plane_size)
-        planes = planes[..., : math.prod(self.plane_shape)]
-        planes = planes.reshape(*planes.shape[:3], *self.plane_shape)
+    @cached_property
+    def _phase_boxes(self) -> list[tuple[tuple[Any, ...], tuple[slice, ...]]]:
+        """For each phase, its box of the planes and the signal entries that the box holds."""
+        boxes, every = [], slice(None)
         for number, phase in enumerate(itertools.product(*map(range, self.stride))):
             here, there = [], []
             for n, step, before, p in zip(
-                self.shape, self.stride, self._before, phase, strict=True
+                self.shape, self.stride, self._before.tolist(), phase, strict=True
             ):
                 first = (p - before) % step
                 start = (first + before) // step
                 here.append(slice(start, start + len(range(first, n, step))))
                 there.append(slice(first, None, step))
-            yield planes[:, :, number][:, :, *here], (slice(None), slice(None), *there)
+            boxes.append(((every, every, number, *here), (every, every, *there)))
+        return boxes
+
+    def _phases(self, buffer: np.ndarray) -> list[tuple[np.ndarray, tuple[slice, ...]]]:
+        """Each phase's view of the buffer, with the index of the signal entries that it holds."""
+        planes = buffer.reshape(len(buffer), self.n_channels, -1, self.plane_size)
+        planes = planes[..., : math.prod(self.plane_shape)]
+        planes = planes.reshape(*planes.shape[:3], *self.plane_shape)
+        return [(planes[here], there) for here, there in self._phase_boxes]
 
     def zeros(self, n_samples: int) -> np.ndarray:
         return aligned_zeros((n_samples, self.sample_size), self.dtype)
@@ -295,7 +316,7 @@ def make_grid(
 
 
 class Tile(NamedTuple):
-    """A slab of the first spatial axis, with the halo that makes its middle exact."""
+    """A span of one axis, with the halo that makes its middle exact. `take` cuts the first."""
 
     outer: slice  # of the sample; past its ends where it wraps
     inner: slice  # of the sample

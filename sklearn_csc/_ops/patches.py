@@ -14,14 +14,18 @@ def patch_view(signals: np.ndarray, shape: Shape) -> np.ndarray:
     return np.moveaxis(windows, 1, signals.ndim - 1)
 
 
-def spread_patches(signals: np.ndarray, shape: Shape, limit: int, min_step: int = 1) -> np.ndarray:
-    """About ``limit`` evenly spread patches of each sample at most, as ``(n, P, C, *shape)``."""
-    view = patch_view(signals, shape)
-    counts = np.array(view.shape[1 : 1 + len(shape)])
-    step = min_step
+def patch_step(lengths: Shape, shape: Shape, limit: int, min_step: int) -> int:
+    """A step between patches that leaves ``limit`` of them at most."""
+    counts, step = np.subtract(lengths, shape) + 1, min_step
     while np.prod(-(-counts // step)) > limit:
         step += 1 + step // 8
-    chosen = view[:, *[slice(None, None, step)] * len(shape)]
+    return step
+
+
+def spread_patches(signals: np.ndarray, shape: Shape, limit: int, min_step: int = 1) -> np.ndarray:
+    """About ``limit`` evenly spread patches of each sample at most, as ``(n, P, C, *shape)``."""
+    step = patch_step(signals.shape[2:], shape, limit, min_step)
+    chosen = patch_view(signals, shape)[:, *[slice(None, None, step)] * len(shape)]
     return chosen.reshape(len(signals), -1, signals.shape[1], *shape)
 
 

@@ -52,7 +52,8 @@ class ActivationDisplay:
         """Draw the activations of one step of a flow.
 
         Each acts on a pool of squared responses. It is drawn along the response that weighs most
-        in its pool, with the others at zero. The auto-encoder's fixed quadratic terms are left out.
+        in its pool, with the others at zero. This is the finest scale, before a guide rescales
+        it, and without the auto-encoder's fixed quadratic terms.
 
         Parameters
         ----------
@@ -144,7 +145,7 @@ class FlowDisplay:
         check_has(estimator, "trajectory", cls)
         trajectory = estimator.trajectory(pick_sample(X, sample))
         iterates = [first_sample(estimator, iterate) for iterate in trajectory]
-        energies = estimator.energy(iterates, step)
+        energies = estimator.energy(iterates, step, noisy=[iterates[0]] * len(iterates))
         return cls(iterates, energies, channel_axis=estimator.channel_axis).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -41,6 +43,50 @@ def test_a_step_is_a_gradient_step_with_a_symmetric_jacobian(flow, activation, s
     )
     assert_allclose(jacobian, jacobian.T, atol=1e-7)
     assert abs(jacobian - np.eye(X.size)).max() > 0.01
+
+
+@pytest.mark.parametrize("shape", [(37,), (13, 10), (5, 6, 7)])
+@pytest.mark.parametrize("uneven", [False, True])
+def test_under_a_guide_each_step_is_a_gradient_step(shape, uneven, rng):
+    noisy = rng.standard_normal((1, *shape))
+    level = rng.uniform(0.4, 1, shape) if uneven else 0.7
+    model = GradientFlowDenoiser(
+        4, 3, n_steps=3, n_scales=3, guide_width=4, noise_std=level, beta=1.2, random_state=0
+    ).fit(noisy)
+    for weights in model.guide_:
+        weights["head"] = 0.3 * rng.standard_normal(weights["head"].shape)
+    states, impulses = model.trajectory(noisy), np.eye(noisy.size).reshape(-1, *shape)
+    repeated = np.repeat(noisy, noisy.size, axis=0)
+    for step, weight in enumerate(model.data_weights_):
+        state, gradient = states[step], model.energy_gradient(states[step], step, noisy)
+        energy = partial(model.energy, step=step, noisy=repeated)
+        assert_allclose(
+            gradient.ravel(), directional_derivative(energy, state, impulses, 1e-5), atol=1e-5
+        )
+        assert_allclose(states[step + 1], state - gradient - weight * (state - noisy), atol=1e-10)
+    assert abs(gradient - model.energy_gradient(state, step, noisy[:, ::-1])).max() > 1e-3
+
+
+def test_coarse_scales_equal_the_formula_written_with_ndimage(rng):
+    X = rng.standard_normal((1, 30, 31))
+    model = GradientFlowDenoiser(
+        6, 3, n_scales=3, activation="student", noise_std=1, random_state=0
+    ).fit(X)
+    finest = {
+        "filters": model.components_[:, :, None],
+        "mixing": model.mixing_,
+        "polynomials": model.polynomials_,
+    }
+    energy, image, binomial = 0, X[0], np.array([0, 1, 3, 3, 1])
+    for scale in (finest, *model.coarse_scales_):
+        weights = scale["filters"][0, :, 0], scale["mixing"][0].diagonal(), scale["polynomials"][0]
+        for atom, width, polynomial in zip(*weights, strict=True):
+            responses = ndimage.correlate(image, atom, mode="reflect")
+            energy += polynomial.sum() / 2 * np.log1p(width * responses**2).sum()
+        image = ndimage.correlate(image, np.outer(binomial, binomial) / 32, mode="reflect")[
+            ::2, ::2
+        ]
+    assert model.energy(X)[0] == pytest.approx(energy)
 
 
 def test_a_step_equals_the_formula_written_with_ndimage(rng):
@@ -105,12 +151,61 @@ def test_a_checkpoint_resumes(rng, tmp_path):
     assert_allclose(resumed.transform(X), model.transform(X), atol=1e-2)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"n_components": 5},
+        {"atom_size": (3, 5)},
+        {"n_groups": 3},
+        {"n_steps": 3},
+        {"n_scales": 2},
+        {"guide_width": 2},
+        {"tied": True},
+        {"flow": "autoencoder"},
+        {"activation": "huber"},
+    ],
+    ids=str,
+)
+def test_training_does_not_go_on_from_weights_of_another_kind(change, rng):
+    X = rng.standard_normal((2, 20, 20))
+    model = (
+        GradientFlowDenoiser(4, 3, max_iter=2, warm_start=True).fit(X).fit(X).set_params(**change)
+    )
+    for resume in (model.fit, model.partial_fit):
+        with pytest.raises(ValueError, match=f"{next(iter(change))}=.*warm_start=False"):
+            resume(X)
+    model.set_params(warm_start=False).fit(X)
+
+
+def test_training_goes_on_from_the_shipped_weights():
+    noisy = noisy_copy(PHOTO[None])
+    model = GradientFlowDenoiser(model="natural").fit(noisy)
+    shipped = model.transform(noisy)
+    model.set_params(model=None, warm_start=True, max_iter=4, learning_rate=1e-4).fit(noisy)
+    assert 0 < abs(model.transform(noisy) - shipped).max() < 1
+
+
+def test_a_guide_learns_and_threads_do_not_change_it(rng):
+    clean = np.array([PHOTO[:128], PHOTO[128:]], float)
+    model = GradientFlowDenoiser(
+        8, 3, n_steps=2, n_scales=2, noise_std=25, max_iter=150, random_state=0
+    )
+    scores = [
+        psnr(clean, model.set_params(guide_width=width).fit(clean).transform(noisy_copy(clean)))
+        for width in (None, 8)
+    ]
+    assert scores[1] > scores[0] + 0.1
+    model.set_params(max_iter=4, batch_size=8)
+    results = [model.set_params(n_jobs=n).fit(clean).transform(clean) for n in (1, 2)]
+    assert_array_equal(*results)
+
+
 def test_tiles_and_threads_leave_no_seams(monkeypatch):
     noisy = noisy_copy(np.tile(PHOTO, (3, 1)))
     whole = denoise(noisy)
     assert_array_equal(denoise(noisy, n_jobs=2), whole)
-    monkeypatch.setattr("sklearn_csc._models.denoising._TILE_VALUES", 1000)
-    assert_allclose(denoise(noisy), whole, atol=2e-3)
+    monkeypatch.setattr("sklearn_csc._models.flow.running._GUIDED_TILE", 1000)
+    assert_allclose(denoise(noisy), whole, atol=25e-3)  # a thousandth of the noise
 
 
 def test_score_estimates_the_error_and_finds_beta():
@@ -157,11 +252,13 @@ def test_colour_keeps_its_dtype_layout_and_alpha():
     result = denoise(noisy, channel_axis=-1)
     assert psnr(clean, result) > psnr(clean, noisy) + 7
     assert_array_equal(denoise(noisy.transpose(2, 0, 1), channel_axis=0), result.transpose(2, 0, 1))
-    with_alpha = np.dstack([noisy, noisy[..., 0]])
-    assert_array_equal(denoise(with_alpha, channel_axis=2), np.dstack([result, noisy[..., 0]]))
+    alpha = np.tile(np.linspace(0, 255, 150), (128, 1)).astype(np.uint8)
+    with_alpha = np.dstack([noisy, alpha])
+    assert_array_equal(denoise(with_alpha, channel_axis=2), np.dstack([result, alpha]))
+    assert_array_equal(denoise(with_alpha, 20, channel_axis=2)[..., 3], alpha)
     wide = denoise(noisy.astype(np.uint16) * 257, channel_axis=-1)
-    assert wide.dtype == np.uint16
-    assert_allclose(wide / 257, result, atol=0.6)
+    assert wide.dtype == np.float32
+    assert_allclose((wide / 257).clip(0, 255), result, atol=0.6)
 
 
 def test_edges_are_denoised_without_a_rim():
@@ -176,7 +273,15 @@ def test_edges_are_denoised_without_a_rim():
         (np.ones((9, 9, 3)), {}, "channel_axis"),
         (np.ones(50), {}, "one photo"),
         (np.ones((5, 9, 9)), {}, "one photo"),
-        (np.full((9, 9), np.nan), {}, "NaN"),
+        (np.full((9, 9), np.inf), {}, "infinity"),
+        (
+            np.ones((9, 9)),
+            {"noise_std": np.ones((3, 3))},
+            r"shaped like a sample of shape \(9, 9\)",
+        ),
+        (np.ones((9, 9)), {"noise_std": -np.ones((9, 9))}, "at least 0"),
+        (np.ones((9, 9)), {"noise_std": np.full((9, 9), np.nan)}, "noise_std contains NaN"),
+        (np.ones((9, 9)), {"model": "other"}, "model"),
         (np.ones((9, 9)), {"noise_std": -1}, "noise_std"),
         (np.ones((9, 9)), {"beta": -1}, "beta"),
     ],

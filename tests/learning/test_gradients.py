@@ -2,12 +2,18 @@ import numpy as np
 import pytest
 from reference import directional_derivative, random_atoms
 
-from sklearn_csc._learning import flow, supervised
+from sklearn_csc._learning import supervised
 from sklearn_csc._learning.atom_step import collect_statistics, curvature
+from sklearn_csc._learning.flow.gradients import Pair
+from sklearn_csc._learning.flow.parameters import Architecture, Parameters, initial_flow
+from sklearn_csc._learning.flow.training import differentiate
+from sklearn_csc._models.flow.weights import Conditions
 from sklearn_csc._models.lasso import converge
 from sklearn_csc._models.layered import Layer, Network, forward, pool_codes
+from sklearn_csc._models.noise.model import CUES_PER_CHANNEL
 from sklearn_csc._models.working_set import Dictionary, WorkingSet
 from sklearn_csc._ops.convolution import synthesise
+from sklearn_csc._ops.geometry import code_shape
 from sklearn_csc._ops.pooling import Pooling
 from sklearn_csc._ops.threads import run_serially
 
@@ -26,22 +32,45 @@ def check_gradients(loss, weights, gradients, directions):
 
 
 @pytest.mark.parametrize(("shape", "atom"), SHAPES)
-@pytest.mark.parametrize("autoencoder", [False, True])
-@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize(
+    ("n_scales", "guide_width", "autoencoder", "tied"),
+    [
+        (1, 0, False, False),
+        (1, 0, True, True),
+        (3, 0, False, True),
+        (2, 0, True, False),
+        (1, 3, False, True),
+        (3, 4, False, False),
+    ],
+)
 @pytest.mark.parametrize("for_filters", [False, True])
-def test_flow_gradients_match_finite_differences(shape, atom, autoencoder, tied, for_filters, rng):
-    start = flow.initial_flow((3, 3, 5, 2, *atom), "learned", autoencoder, tied, rng)
-    weights = {k: v + 0.1 * rng.standard_normal(v.shape) for k, v in flow.to_weights(start).items()}
+@pytest.mark.parametrize("uneven", [False, True])
+def test_flow_gradients_match_finite_differences(
+    shape, atom, n_scales, guide_width, autoencoder, tied, for_filters, uneven, rng
+):
+    design = Architecture(3, n_scales, 5, 3, (2, *atom), guide_width, "learned", autoencoder, tied)
+    parameters = Parameters(initial_flow(design, rng), "learned")
+    weights = parameters.to_weights(np.float64)
+    weights = {
+        name: value + 0.1 * rng.standard_normal(value.shape) for name, value in weights.items()
+    }
+    if guide_width:
+        weights["head_offsets0"][0] = -40  # a control that is clipped
     directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
-    if not autoencoder:  # its filters keep a zero mean
-        for values in (weights, directions):
-            values["cosines"][..., :: np.prod(atom)] = 0
-    pairs = [flow.Pair(*3 * rng.standard_normal((2, 2, 2, *shape)))]
+    conditions = Conditions()
+    if uneven:
+        variance = rng.uniform(0.2, 3, (2, 1, *code_shape(shape, 2)))
+        conditions = Conditions(variance, cues=rng.standard_normal((2, 2 * CUES_PER_CHANNEL)))
+    observed = rng.random((2, 2, *shape)) > 0.2 * uneven
+    pairs = [Pair(*3 * rng.standard_normal((2, 2, 2, *shape)), conditions, observed)]
 
-    def differentiate(values):
-        return flow.differentiate(values, start, pairs, for_filters, run_serially)
+    def loss_and_gradients(values):
+        return differentiate(parameters, values, pairs, for_filters, run_serially)
 
-    check_gradients(lambda w: differentiate(w)[0], weights, differentiate(weights)[1], directions)
+    gradients = loss_and_gradients(weights)[1]
+    assert f"{'filters' if for_filters else 'values'}{n_scales - 1}" in gradients
+    assert (f"probes{n_scales - 1}" in gradients) == bool(guide_width)
+    check_gradients(lambda w: loss_and_gradients(w)[0], weights, gradients, directions)
 
 
 @pytest.mark.parametrize(("shape", "atom"), SHAPES)
@@ -75,12 +104,12 @@ def test_classifier_gradients_match_finite_differences(
     weights = supervised.to_weights(start, n, 3, signals.dtype)
     weights["coef"] = rng.standard_normal((3, n)) / n**0.5
 
-    def differentiate(values):
+    def backpropagate(values):
         return supervised.backpropagate(supervised.to_network(values, start), head, values, part)
 
-    gradients = supervised.to_weight_gradients(differentiate(weights)[1], weights, start)
+    gradients = supervised.to_weight_gradients(backpropagate(weights)[1], weights, start)
     directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
-    check_gradients(lambda w: differentiate(w)[0], weights, gradients, directions)
+    check_gradients(lambda w: backpropagate(w)[0], weights, gradients, directions)
 
 
 @pytest.mark.parametrize(

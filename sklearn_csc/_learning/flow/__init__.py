@@ -1,0 +1,1 @@
+"""Training a gradient flow: its pairs of crops, its free weights and its gradients."""

@@ -1,0 +1,1 @@
+"""The gradient flow: its weights, its guide, its steps, and running it on signals."""

@@ -1,0 +1,1 @@
+"""The one model of noise: its level, its spectrum, its outliers and its gaps."""

@@ -1,0 +1,134 @@
+"""Deciding which noise each sample has: what was given, what a fit saw, or its own."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._ops.geometry import per_channel, spatial_axes
+from ..._ops.pyramid import pair_means, repeat_pairs
+from .defects import fill_gaps, find_markers, repair
+from .model import Noise, Traits, measure_noise, white_noise
+
+_TOLERANCE = 0.05  # relative; a wrong level costs nothing that matters below this
+_NO_NOISE = 1e-12  # of a channel's range; dividing by less would overflow float32
+
+
+class Prepared(NamedTuple):
+    """A batch with its gaps filled and its defects repaired."""
+
+    signals: np.ndarray
+    missing: np.ndarray | None
+    markers: np.ndarray | None = None  # the missing values that are numbers, and are to stay
+
+    def put_markers_back(self, result: np.ndarray, original: np.ndarray) -> np.ndarray:
+        if self.markers is not None:
+            np.copyto(result, original, where=self.markers)
+        return result
+
+    def select(self, rows: Sequence[int], channels: Sequence[int]) -> "Prepared":
+        if (len(rows), len(channels)) == self.signals.shape[:2]:
+            return self
+        index = np.ix_(rows, channels)
+        return Prepared(self.signals[index], None if self.missing is None else self.missing[index])
+
+
+class NoisePolicy(NamedTuple):
+    """With no ``given`` level, each sample's noise is measured."""
+
+    given: np.ndarray | None  # (C,) or (C, *spatial): the level of white noise
+    pooled: np.ndarray | None = None  # (C,): steadier than the estimates that agree with it
+
+    def select(self, channels: Sequence[int]) -> "NoisePolicy":
+        return NoisePolicy._make(None if part is None else part[list(channels)] for part in self)
+
+    def prepare(self, batch: np.ndarray) -> Prepared:
+        """A given level declares the noise to be white, so nothing is then taken for a defect."""
+        dtype = np.result_type(batch.dtype, np.float32)
+        missing = markers = find_markers(batch)
+        if batch.dtype.kind == "f" and np.isnan(batch.min()):
+            missing = np.isnan(batch) if markers is None else np.isnan(batch) | markers
+        if missing is not None:
+            batch = fill_gaps(batch.astype(dtype, copy=False), missing)
+        return Prepared(repair(batch, dtype) if self.given is None else batch, missing, markers)
+
+    def assess(self, batch: Prepared) -> Noise:
+        """The noise. It is zero in a channel that is constant, or nearly free of it."""
+        signals = batch.signals
+        if self.given is not None:
+            noise = _given_noise(self.given, len(signals))
+        else:
+            noise = measure_noise(signals, batch.missing)
+            if self.pooled is not None:
+                margin = math.exp(_TOLERANCE + 6 / math.sqrt(signals[0, 0].size))
+                agrees = (noise.std <= self.pooled * margin) & (self.pooled <= noise.std * margin)
+                noise = noise._replace(std=np.where(agrees, self.pooled, noise.std))
+        low, high = value_range(signals)
+        is_noisy = (low < high) & (noise.std > _NO_NOISE * high - _NO_NOISE * low)
+        return noise._replace(std=noise.std * is_noisy)
+
+
+def value_range(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each sample and channel."""
+    axes = spatial_axes(signals)
+    return signals.min(axes).astype(float), signals.max(axes).astype(float)
+
+
+def typical_levels(levels: np.ndarray) -> np.ndarray:
+    """The median of each channel's levels above zero. Axis 0 counts the channels."""
+    rows = levels.reshape(len(levels), -1)
+    return np.array([np.median(row[row > 0]) if row.any() else 0 for row in rows], float)
+
+
+def _given_noise(given: np.ndarray, n_samples: int) -> Noise:
+    if given.ndim == 1:
+        return white_noise(np.tile(given, (n_samples, 1)))
+    std = typical_levels(given)
+    relative = given / per_channel(np.where(std > 0, std, 1)[None], given[None])
+    variance = pair_means(np.square(np.minimum(relative, 1e9), dtype=np.float32))[0]
+    return Noise(np.tile(std, (n_samples, 1)), [Traits(variance)] * n_samples)
+
+
+def local_variance(traits: Traits, box: Sequence[slice]) -> np.ndarray | None:
+    """The relative variance at each position of a box of the sample, as ``(1, C, *box)``."""
+    if traits.variance is None:
+        return None
+    halves = traits.variance[None, :, *(slice(s.start // 2, (s.stop + 1) // 2) for s in box)]
+    doubled = repeat_pairs(halves, tuple(2 * n for n in halves.shape[2:]))
+    return doubled[:, :, *(slice(s.start % 2, s.start % 2 + s.stop - s.start) for s in box)]
+
+
+def stein_variance(traits: Traits, values: np.ndarray, box: Sequence[slice]) -> np.ndarray:
+    """The relative variance of fresh noise that can stand in for the noise in a box's values.
+
+    For counts that is the variance at each noisy value itself, not at the mean around it.
+    """
+    local = local_variance(traits, box)
+    variance = np.ones(values.shape, np.float32) * (1 if local is None else local)
+    for channel, curve in enumerate(traits.curves):
+        if curve is not None:
+            variance[:, channel] = curve(values[:, channel]) * (variance[:, channel] > 0)
+    return variance
+
+
+def level_maps(noise: Noise, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """The standard deviation at each position, as ``(n, C, *shape)``."""
+    maps = np.ones((*noise.std.shape, *shape), dtype)
+    for sample, traits in zip(maps, noise.traits, strict=True):
+        if (variance := local_variance(traits, [slice(0, n) for n in shape])) is not None:
+            np.sqrt(variance[0], out=sample)
+    maps *= per_channel(noise.std, maps)
+    return maps
+
+
+def normalise(signals: np.ndarray, std: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Centred signals in units of their noise; zero where there is no noise."""
+    wide = np.result_type(signals.dtype, dtype)
+    # Halves, since the difference of two finite values may overflow.
+    centred = np.multiply(signals, 0.5, dtype=wide)
+    centred -= centred[:, :, *[slice(1)] * (signals.ndim - 2)].copy()
+    units = per_channel(np.where(std > 0, std / 2, np.inf), signals)
+    np.divide(centred, units, out=centred, casting="unsafe")
+    centred -= centred.mean(spatial_axes(signals), float, keepdims=True).astype(wide)
+    return centred.astype(dtype, copy=False)
