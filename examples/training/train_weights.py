@@ -7,7 +7,8 @@ and the same for colour and colour_blind. DATA holds grey/Train400 and colour/CB
 model starts from the weights for white noise in WEIGHTS. The output file is also the checkpoint:
 pass --resume to go on from it. WEIGHTS is the package's own folder, sklearn_csc/_weights, since
 simulating a camera uses the weights for white noise. The shipped blind models took their updates
-in two or three runs, the later ones with --resume, a new seed, a lower rate and a fuller simulation.
+in two or three runs, the later ones with --resume, a new seed, a lower rate and a fuller
+simulation, so a fresh run will come close to them, but not match them.
 """
 
 import argparse

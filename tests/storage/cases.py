@@ -51,6 +51,7 @@ CASES = {
     "denoiser": denoiser(noise_std=0.3, random_state=np.random.default_rng(0)),
     "denoiser_tied": denoiser(tied=True, activation="huber", train_noise=(0.1, 0.5)),
     "denoiser_autoencoder": denoiser(flow="autoencoder", noise_std=0.3, warm_start=True),
+    "denoiser_guided": denoiser(n_scales=2, guide_width=3, noise_std=np.linspace(0.2, 0.4, 90)),
     "denoiser_natural": csc.GradientFlowDenoiser(model="natural", noise_std=0.3, **IMAGES),
     "patches": patches(),
     "patches_coder": patches(coder(signal_shape=None, tol=1e-9)),
