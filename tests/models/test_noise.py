@@ -119,3 +119,9 @@ def test_a_smooth_signal_is_not_taken_for_noise(rng):
     for shape in SHAPES:
         clean = smooth_images(rng, 1, *shape)[0]
         assert estimate_noise(clean + rng.normal(0, 5, shape)) == pytest.approx(5, rel=0.15)
+
+
+def test_a_fine_weave_is_not_taken_for_louder_noise(rng):
+    rows, columns = np.indices((256, 256))
+    weave = 30 * np.sin(2.1 * columns + 1.3 * rows) * (columns > 128)
+    assert noise_map(weave + rng.normal(0, 15, weave.shape)).max() < 17

@@ -23,7 +23,7 @@ from .stages import Landscape
 from .weights import Conditions, Flow
 
 _TILE_VALUES = 1 << 22
-_GUIDED_TILE = 1 << 20  # positions, each of which has some 70 values in a guide's maps
+_GUIDED_TILE = 5 << 17  # positions, each of which has some 70 values in a guide's maps
 _FELT_STEPS = 4  # the coarse scales' reach beyond this many steps is lost in rounding
 _MAX_CHANGE, _MAX_OVERSHOOT = 10.0, 3.0  # noise levels
 _PROBE = 0.05  # noise levels

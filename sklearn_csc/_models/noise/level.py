@@ -17,6 +17,7 @@ from .patches import Patches, cosine_basis, patch_shape
 _COARSE_BELOW = 0.6  # of the Nyquist frequency
 _WHITE_RATIO = 1.25  # of coarse to fine power; white noise passes two times in three
 _MIN_WHITE_SHARE, _CALM_SHARE = 0.03, 0.15  # of the live patches
+_PEAK = 6.5  # the usual greatest square among a patch's fine cosines, in white noise
 _QUIET, _LOUD = 0.35, 2.5  # times the model's variance: noise alone stays between them
 _N_KNOTS, _MAX_CELLS = 12, 16
 _CELL_SIZES = (1024, 24, 12)  # the least, by rank
@@ -56,6 +57,7 @@ class _Evidence(NamedTuple):
     coarse: np.ndarray
     test: np.ndarray
     fine: np.ndarray
+    peak: np.ndarray  # the strongest fine cosine's square
     means: np.ndarray
     cells: np.ndarray
     cell_shape: Shape
@@ -73,9 +75,8 @@ def _gather(patches: Patches, shape: Shape) -> _Evidence:
     indices = [c[live] * k // n for c, k, n in zip(patches.centres, counts, shape, strict=True)]
     overlap = max(1, len(live) * (squares.shape[1] + 1) / math.prod(shape))
     cells = np.ravel_multi_index(tuple(indices), counts)
-    return _Evidence(
-        coarse, test, fine, patches.means[0, 0][live], cells, counts, parts[2].shape[1], overlap
-    )
+    peak, means = squares[:, n_coarse:].max(axis=1), patches.means[0, 0][live]
+    return _Evidence(coarse, test, fine, peak, means, cells, counts, parts[2].shape[1], overlap)
 
 
 def _group_levels(
@@ -136,7 +137,7 @@ def _fit(
     evidence: _Evidence, ratio: float, by_brightness: bool, by_position: bool
 ) -> tuple[Curve | None, np.ndarray | None, np.ndarray]:
     """The curve and the field, if asked for, and the variance that they give each patch."""
-    coarse, test, fine, means, cells, cell_shape, _, overlap = evidence
+    coarse, test, fine, _, means, cells, cell_shape, _, overlap = evidence
     chosen = coarse <= ratio * test
     curve, field = None, None
     from_curve = from_field = np.ones(len(fine))
@@ -161,6 +162,10 @@ def fit_level(patches: Patches, shape: Shape) -> Level:
     ratios = evidence.coarse / evidence.test
     # Only white noise can be told from a texture that comes and goes with position.
     is_white = bool(np.mean(ratios < _WHITE_RATIO) > _MIN_WHITE_SHARE)
+    if is_white:  # a fine weave has no coarse cosines either, but its power is in a few fine ones
+        evidence = evidence._replace(coarse=np.maximum(evidence.coarse, evidence.peak / _PEAK))
+        ratios = evidence.coarse / evidence.test
+        is_white = bool(np.mean(ratios < _WHITE_RATIO) > _MIN_WHITE_SHARE / 2)
     ratio = _WHITE_RATIO if is_white else float(np.quantile(ratios, _CALM_SHARE))
     calm = ratios <= ratio
     typical = float(np.median(evidence.fine[calm]))
