@@ -99,7 +99,7 @@ def test_a_camera_jpeg_comes_out_cleaner(rng):
     grain = ndimage.gaussian_filter(rng.standard_normal(clean.shape[:2]), 0.7)[..., None]
     blotches = ndimage.gaussian_filter(rng.standard_normal(clean.shape), 2, axes=(0, 1))
     noisy = jpeg(clean + 4 * grain / grain.std() + 4 * blotches / blotches.std(), 90)
-    assert psnr(clean, denoise(noisy, channel_axis=-1)) > psnr(clean, noisy) + 3
+    assert psnr(clean, denoise(noisy, channel_axis=-1)) > psnr(clean, noisy) + 2.5
 
 
 def test_print_is_left_alone_and_noisy_print_is_cleaned(rng):

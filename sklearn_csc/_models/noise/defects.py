@@ -48,7 +48,7 @@ def find_markers(signals: np.ndarray) -> np.ndarray | None:
     markers, ones = None, (1,) * (signals.ndim - 2)
     sampled = spread_patches(signals, ones, _MARKER_SAMPLE).swapaxes(1, 2)
     for index in np.ndindex(signals.shape[:2]):
-        values = np.unique(sampled[index][~np.isnan(sampled[index])]) / 4
+        values = np.unique(sampled[index][~np.isnan(sampled[index])]).astype(float) / 4
         for end, rest in (
             ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) > 2 else ()
         ):
