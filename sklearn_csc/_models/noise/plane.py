@@ -20,7 +20,7 @@ from .patches import (
 
 _MIN_QUIET_SHARE = 0.01  # of the patches
 _MAX_SILENT_SHARE = 0.1  # of the sample; with more, the level has many sharp edges
-_MIN_SPREAD = 1.02  # patches that are more alike than this are a drawn ramp, not noise
+_ROUNDING = 1e-9  # the finest band over the coarsest: below this, the plane is a drawn ramp
 _MAX_SKEW = 1.2  # of the power from a mean, over that from a median
 _LEAST_VARIANCE = 1e-4  # relative; zero is kept for masks
 _FEW_GAPS, _BEST_SHARE = 0.1, 0.2  # a share of a patch's values, and one of the patches
@@ -111,7 +111,7 @@ def measure_plane(values: np.ndarray, missing: np.ndarray | None) -> Plane | Non
         return None
     spread = float(plane.var())
     bands = [spectrum.measure_bands(patches.cosines[~patches.dead], shape) for patches in scales]
-    if bands[0].spread < _MIN_SPREAD:
+    if bands[0].powers[-1] < _ROUNDING * bands[0].powers[0]:
         return None
     mixture, is_plain, curve = spectrum.fit_mixture(bands, shape, spread), False, None
     if not mixture[1:].any():
