@@ -115,6 +115,7 @@ def _are_copies(details: list[np.ndarray], rows: list[int], channels: list[int])
     flags = np.full(len(rows), len(channels) > 1)
     for detail in details if len(channels) > 1 else []:
         values = detail[np.ix_(rows, channels)].astype(float)
+        values /= np.linalg.norm(values, axis=-1, keepdims=True) + 1e-300  # units do not count
         powers = np.linalg.eigvalsh(values @ values.mT)
         flags &= powers[:, -2] <= _COPY * powers[:, -1]
     return flags

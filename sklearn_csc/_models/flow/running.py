@@ -124,12 +124,11 @@ def _changes(
 
 
 def _typical_levels(plan: Plan, shape: Shape) -> np.ndarray:
+    """Of each channel. Those of mixed channels are not known, and so allow no overshoot."""
     std = np.zeros(shape[:2])
-    for job in plan.jobs:
+    for job in plan.jobs if plan.basis is None else []:
         std[np.ix_(job.rows, job.channels)] = job.std
-    if plan.basis is None:
-        return std
-    return np.hypot.reduce(np.linalg.inv(plan.basis) * std[:, None], axis=2)
+    return std
 
 
 def last_iterates(
