@@ -16,10 +16,11 @@ photo = load_sample_image("flower.jpg")[60:380, 160:480].mean(axis=-1)
 noisy = 4.0 * rng.poisson(photo / 4) + rng.normal(0, 6, (len(photo), 1))
 noisy[rng.random(photo.shape) < 0.003] = 400
 
+learner = GradientFlowDenoiser(max_iter=600, random_state=0)
 results = {
     "Noisy": noisy,
     "Shipped weights": denoise(noisy),
-    "Learned from it alone": GradientFlowDenoiser(random_state=0).fit_transform([noisy])[0],
+    "Learned from it alone": learner.fit_transform([noisy])[0],
 }
 
 figure, axes = plt.subplots(1, 4, figsize=(15, 4), layout="constrained")
