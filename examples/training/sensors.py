@@ -7,6 +7,8 @@ from PIL import Image
 from scenes import crop, log_uniform, spots
 from scipy import ndimage, special
 
+from sklearn_csc import estimate_noise
+
 SIZE = 192
 TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 
@@ -57,9 +59,8 @@ def untouched(photo, rng):
     """With a trace of noise: where nothing at all is to be removed, the guide stops learning."""
     zoom = rng.choice([1, 1, rng.uniform(0.6, 1), rng.uniform(1, 1.6), rng.uniform(1, 3)])
     image = crop(photo, SIZE, zoom, rng)
-    return to_bytes(image + rng.uniform(0.3, 1.2) / 255 * white(image.shape, rng)) / 255, np.clip(
-        image, 0, 1
-    )
+    trace = rng.uniform(0.3, 1.2) / 255 * white(image.shape, rng)
+    return to_bytes(image + trace) / 255, np.clip(image, 0, 1)
 
 
 def gaussian(photo, rng):
@@ -183,15 +184,20 @@ def camera(photo, rng):
 
 SENSORS = (untouched, gaussian, compressed, enlarged, photons, camera)
 SHARES = {
-    "grey": (0.08, 0.24, 0.09, 0.06, 0.41, 0.12),
-    "colour": (0.17, 0.09, 0.05, 0.04, 0.05, 0.6),
+    "grey": (0.14, 0.22, 0.08, 0.06, 0.39, 0.11),
+    "colour": (0.18, 0.09, 0.05, 0.04, 0.05, 0.59),
 }
+RIVALS = 6
+
+
+def simulate_one(photos, sensor, rng):
+    """Half of the untouched scenes are the most like noise of several: grass, gravel or fur."""
+    count = RIVALS if sensor is untouched and rng.random() < 0.5 else 1
+    pairs = [sensor(photos[pick], rng) for pick in rng.integers(len(photos), size=count)]
+    return max(pairs, key=lambda pair: estimate_noise(pair[0], -1)) if count > 1 else pairs[0]
 
 
 def simulate(photos, shares, count, rng):
     """Lists of noisy and of clean images."""
-    pairs = [
-        SENSORS[sensor](photos[rng.integers(len(photos))], rng)
-        for sensor in rng.choice(len(SENSORS), count, p=shares)
-    ]
+    pairs = [simulate_one(photos, sensor, rng) for sensor in rng.choice(SENSORS, count, p=shares)]
     return [[image.astype(np.float32) for image in side] for side in zip(*pairs, strict=True)]

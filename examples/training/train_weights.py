@@ -25,10 +25,10 @@ FILTERS = {"grey": 32, "colour": 40}
 RUNS = {  # updates, and the rate
     "grey": (24_000, 0.6),
     "colour": (10_000, 0.7),
-    "grey_blind": (24_000, 0.5),
-    "colour_blind": (18_500, 0.5),
+    "grey_blind": (45_000, 0.5),
+    "colour_blind": (45_000, 0.5),
 }
-N_SIMULATED = {"grey": 5000, "colour": 2000}  # few enough for fit to read them whole
+N_SIMULATED = {"grey": 7000, "colour": 2400}  # few enough for fit to read them whole
 
 
 def clean_scenes(photos, rng):
