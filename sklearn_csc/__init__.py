@@ -4,10 +4,9 @@ from . import datasets, plotting, theory
 from ._estimators.classifier import LayeredThresholdingClassifier
 from ._estimators.coder import ConvSparseCoder
 from ._estimators.denoiser import GradientFlowDenoiser
+from ._estimators.functions import denoise, estimate_noise, noise_map, psnr_scorer
 from ._estimators.layered import LayeredThresholdingTransformer
-from ._estimators.noise_levels import estimate_noise, noise_map
 from ._estimators.patch_denoiser import PatchDenoiser
-from ._estimators.photos import denoise, psnr_scorer
 from ._estimators.storage import load, save
 
 __all__ = [

@@ -8,24 +8,17 @@ import numpy as np
 from sklearn.utils import Bunch, check_random_state
 
 from ._inputs import parameters as rules
-from ._inputs.signals import channels_back
-from ._models.greedy import cross_talk, stripe_counts
+from ._ops.arrays import channels_back
 from ._ops.convolution import synthesise, unit_norm
 from ._ops.geometry import Shape, code_shape, per_axis, stripe_shape
+from ._ops.stripes import cross_talk, stripe_counts
+from ._problem.operators import Chain, Dictionary
 
 __all__ = ["make_layered_signals", "make_sparse_signals"]
 
 _MAX_STEPS = 1000  # towards max_coherence
 _TRIES = 8  # places drawn for each non-zero that could fit
 
-_AMPLITUDE_RANGE = rules.Rule(
-    lambda value: (
-        rules.sequence_of(rules.POSITIVE).accepts(value)
-        and len(value) == 2
-        and value[0] <= value[1]
-    ),
-    "a pair (smallest, largest) of numbers above 0",
-)
 _RULES = {
     "n_samples": rules.COUNT,
     "shape": rules.SIZE,
@@ -35,7 +28,7 @@ _RULES = {
     "stripe_sparsity": rules.NONE | rules.COUNT,
     "atom_nonzeros": rules.NONE | rules.COUNT,
     "max_coherence": rules.NONE | rules.FRACTION,
-    "amplitude_range": _AMPLITUDE_RANGE,
+    "amplitude_range": rules.AMPLITUDE_RANGE,
     "noise_std": rules.NONNEGATIVE,
     "positive": rules.FLAG,
     "n_channels": rules.COUNT,
@@ -219,7 +212,7 @@ def make_layered_signals(
     signs = 1 if positive else rng.choice([-1, 1], count)
     last[last > 0] = signs * rng.uniform(*amplitude_range, count)
     atoms = [layer.atoms for layer in layers]
-    clean, *codes = _expand(last, atoms, [layer.stride for layer in layers])
+    clean, *codes = _chain(layers).stages(last)
     clean = np.ascontiguousarray(channels_back(clean, channel_axis))
     noise = noise_std * rng.standard_normal(clean.shape)
     return Bunch(
@@ -232,14 +225,8 @@ def make_layered_signals(
     )
 
 
-def _expand(
-    last: np.ndarray, atoms: Sequence[np.ndarray], strides: Sequence[Shape]
-) -> list[np.ndarray]:
-    """``[X, Γ₁, …, Γ_K]`` from ``Γ_K``."""
-    maps = [last]
-    for layer, stride in zip(atoms[::-1], strides[::-1], strict=True):
-        maps.insert(0, synthesise(maps[0], layer, "circular", stride))
-    return maps
+def _chain(layers: list[_Layer]) -> Chain:
+    return Chain([Dictionary(layer.atoms, "circular", layer.stride) for layer in layers])
 
 
 def _read_settings(**given: Any) -> list[dict[str, Any]]:
@@ -349,7 +336,7 @@ def _budgets(layers: list[_Layer], last_shape: Shape) -> list[_Budget]:
     impulses = np.zeros((n_atoms, n_atoms, *last_shape))
     impulses.reshape(n_atoms, n_atoms, -1)[..., 0] = np.eye(n_atoms)
     # With magnitudes nothing cancels, so the counts are upper bounds for any values.
-    supports = _expand(impulses, [np.abs(a.atoms) for a in layers], [a.stride for a in layers])[1:]
+    supports = _chain([a._replace(atoms=np.abs(a.atoms)) for a in layers]).stages(impulses)[1:]
     is_exclusive = [layer.is_exclusive for layer in layers[1:]] + [True]
     counted = []
     for layer, support, exclusive in zip(layers, supports, is_exclusive, strict=True):

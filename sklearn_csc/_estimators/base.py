@@ -1,8 +1,7 @@
 """What all the estimators share."""
 
-import functools
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -11,8 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._inputs.parameters import Rule, check_values
-from .._inputs.signals import Signals, check_atoms_match, read_signals
+from .._inputs.reading import check_atoms_match, read_signals
+from .._inputs.signals import Signals
 from .._ops.geometry import Shape
+from .._ops.threads import Mapper, Progress
+from .jobs import map_batches, progress
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -23,7 +25,7 @@ def all_or_nothing(fit: Method) -> Method:
     The fit must bind new attributes, never write into old arrays.
     """
 
-    @functools.wraps(fit)
+    @wraps(fit)
     def guarded(self: "SignalEstimator", *args: Any, **kwargs: Any) -> Any:
         check_values(self.get_params(deep=False), self._rules)
         before = dict(vars(self))
@@ -92,13 +94,16 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
             return np.random.default_rng(self.random_state.randint(2**31))
         return np.random.default_rng(self.random_state)
 
-    def _refuse_ignored(self, names: Iterable[str], reason: str) -> None:
-        """Raise if one of these parameters was set, although it would have no effect."""
-        defaults = inspect.signature(type(self)).parameters
-        for name in names:
-            value = getattr(self, name)
-            if np.ndim(value) or value != defaults[name].default:
-                raise ValueError(f"{name} has no effect {reason}. Leave it at its default.")
+    @property
+    def _max_iter(self) -> int | None:
+        return None if isinstance(self.max_iter, str) else self.max_iter
+
+    def _mapper(self, label: str | None = None) -> Mapper:
+        """Maps over ``n_jobs``; with a label, under a progress bar if ``verbose``."""
+        return partial(map_batches, n_jobs=self.n_jobs, label=label if self.verbose else None)
+
+    def _progress(self, label: str) -> Progress:
+        return partial(progress, label=label if self.verbose else None)
 
     def _training_shape(self) -> Shape:
         check_is_fitted(self)

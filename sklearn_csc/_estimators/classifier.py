@@ -1,12 +1,10 @@
 """`LayeredThresholdingClassifier`."""
 
-import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -14,26 +12,15 @@ from threadpoolctl import threadpool_limits
 
 from .._inputs import parameters as rules
 from .._inputs.signals import Signals
-from .._learning.minibatch import Weights, add_up, descend
-from .._learning.supervised import (
-    Head,
-    Labelled,
-    backpropagate,
-    step_sizes,
-    to_network,
-    to_weight_gradients,
-    to_weights,
-)
-from .._models.layered import Network
-from .._ops.patches import patch_view
+from .._learning.supervised.gradients import Head, cross_entropy
+from .._learning.supervised.trainer import Labelled, Trainer, hold_out, stop_early
+from .._models.layered.coding import LayeredCoder
 from .._ops.threads import thread_runner
 from .base import all_or_nothing
-from .jobs import count_threads, progress
+from .jobs import count_threads
 from .layered_base import LayeredEstimator
 
-_EPOCHS, _MIN_UPDATES = 12, 300
-_PART_SIZE = 32  # samples that one thread takes
-_HEAD_SAMPLES = 1000
+_HEAD_SAMPLES = 1000  # they give the features' means and spreads to a few percent
 
 
 class LayeredThresholdingClassifier(ClassifierMixin, LayeredEstimator):
@@ -158,13 +145,11 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         if len(self.classes_) < 2:
             raise ValueError("y holds one class only, and a classifier needs at least two.")
         self._learn(signals, None, rng)
-        samples = [sample for stack in signals.stacks for sample in stack]
         losses = compute_sample_weight(self.class_weight, y)
-        held_out = self._hold_out(classes, rng)
+        weights = (losses / losses.mean()).astype(signals.dtype)
+        data = Labelled(signals.take, signals.shape_numbers, classes, weights, len(self.classes_))
         with threadpool_limits(1):  # the matrices are small, and the jobs bring their own threads
-            self._train(
-                samples, classes, (losses / losses.mean()).astype(signals.dtype), held_out, rng
-            )
+            self._train(signals, data, rng)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -184,9 +169,8 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
     def _scores(self, signals: Signals) -> np.ndarray:
         if self.pooling is None and signals.shape != self.spatial_shape_:
             raise ValueError("With pooling=None, samples must keep the size that they had in fit.")
-        scores = np.vstack(
-            [rows @ self.coef_.T + self.intercept_ for rows in self._feature_rows(signals)]
-        )
+        parts = self._map(LayeredCoder.features, signals)
+        scores = np.vstack([rows @ self.coef_.T + self.intercept_ for rows in parts])
         return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
 
     def _read_labels(self, y: Any) -> np.ndarray:
@@ -198,122 +182,35 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         check_classification_targets(y)
         return y
 
-    def _hold_out(self, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        held_out = np.zeros(len(classes), bool)
-        if not self.early_stopping:
-            return held_out
-        for label in range(len(self.classes_)):
-            members = rng.permutation(np.flatnonzero(classes == label))
-            held_out[
-                members[: min(math.ceil(self.validation_fraction * len(members)), len(members) - 1)]
-            ] = True
-        if not held_out.any():
-            raise ValueError(
-                "early_stopping has no samples to hold out. Raise validation_fraction."
-            )
-        return held_out
-
-    def _new_head(self, samples: list[np.ndarray]) -> Head:
-        features = self._features(_as_signals(samples))
-        spread = features.std(axis=0)
-        # Rare features are not blown up, and those that are constant at the start may come alive.
-        scales = (
-            np.sqrt(spread**2 + np.mean(spread**2, dtype=float).astype(spread.dtype))
-            if spread.any()
-            else spread + 1
+    def _train(self, signals: Signals, data: Labelled, rng: np.random.Generator) -> None:
+        is_held = np.zeros(len(signals), bool)
+        if self.early_stopping:
+            is_held = hold_out(data.targets, self.validation_fraction, rng)
+            if not is_held.any():
+                raise ValueError(
+                    "early_stopping has no samples to hold out. Raise validation_fraction."
+                )
+        rows, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        features = self._features(signals.select(rng.permutation(rows)[:_HEAD_SAMPLES]))
+        trainer = Trainer(
+            start=self._coder(),
+            head=Head.from_features(self._pooling(), features),
+            data=data,
+            loss=cross_entropy,
+            batch_size=self.batch_size,
+            rate=self.learning_rate,
+            dropout=self.dropout,
+            max_shift=self.max_shift,
         )
-        return Head(self._pooling(), features.mean(axis=0), scales)
-
-    def _augment(self, batch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        reach = [int(self.max_shift * size) for size in batch.shape[2:]]
-        mode: Any = "wrap" if self.boundary == "circular" else "edge"
-        padded = np.pad(batch, [(0, 0)] * 2 + [(r, r) for r in reach], mode)
-        corners = [rng.integers(2 * r + 1, size=len(batch)) for r in reach]
-        return patch_view(padded, batch.shape[2:])[np.arange(len(batch)), *corners]
-
-    def _minibatches(
-        self, samples: list[np.ndarray], rows: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[list[np.ndarray]]:
-        """Endless minibatches, each as parts that hold the rows of samples of one shape."""
-        _, shapes = np.unique([sample.shape for sample in samples], axis=0, return_inverse=True)
-        shapes, n_batches = shapes.ravel(), math.ceil(len(rows) / self.batch_size)
-        while True:
-            for batch in np.array_split(rng.permutation(rows), n_batches):
-                groups = (batch[shapes[batch] == shape] for shape in np.unique(shapes[batch]))
-                yield [p for g in groups for p in np.array_split(g, math.ceil(len(g) / _PART_SIZE))]
-
-    def _train(
-        self,
-        samples: list[np.ndarray],
-        classes: np.ndarray,
-        losses: np.ndarray,
-        held_out: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        rows, validation = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        head = self._new_head([samples[row] for row in rng.permutation(rows)[:_HEAD_SAMPLES]])
-        start, detail, dtype = self._network(), self._coding().detail, losses.dtype
-        weights = to_weights(start, len(head.means), len(self.classes_), dtype)
-        per_epoch = math.ceil(len(rows) / self.batch_size)
-        n_epochs = (
-            max(_EPOCHS, _MIN_UPDATES // per_epoch)
-            if isinstance(self.max_iter, str)
-            else self.max_iter
-        )
-        minibatches = self._minibatches(samples, rows, rng)
-
-        def differentiate_part(
-            network: Network, job: tuple[np.ndarray, np.random.Generator]
-        ) -> tuple[float, Weights]:
-            part, own = job
-            batch = self._augment(np.array([samples[row] for row in part], dtype), own)
-            kept = (
-                own.random((len(part), len(head.means)), np.float32) >= self.dropout
-            ) / dtype.type(1 - self.dropout)
-            labelled = Labelled(
-                detail(batch), classes[part], losses[part] * (per_epoch / len(rows)), kept
-            )
-            return backpropagate(network, head, weights, labelled)
-
-        def differentiate(update: int) -> tuple[float, Weights]:
-            parts = next(minibatches)
-            jobs = zip(parts, rng.spawn(len(parts)), strict=True)
-            loss, gradients = add_up(
-                run(partial(differentiate_part, to_network(weights, start)), jobs)
-            )
-            return loss, to_weight_gradients(gradients, weights, start)
-
-        rates = step_sizes(weights, self.learning_rate)
-        history, checks, best = [], [], weights
+        n_epochs = self._max_iter or trainer.count_epochs(len(rows))
         with thread_runner(count_threads(self.n_jobs)) as run:
-            updates = descend(weights, differentiate, rates, n_epochs * per_epoch)
-            for _ in progress(range(n_epochs), n_epochs, self.verbose, "Training"):
-                history.append(np.mean([next(updates) for _ in range(per_epoch)]))
-                if self.early_stopping:
-                    self._keep_weights(weights, start, head)
-                    scores = self._scores(_as_signals([samples[row] for row in validation]))
-                    chosen = log_softmax(scores, axis=1)[range(len(scores)), classes[validation]]
-                    checks.append(-np.mean(losses[validation] * chosen))
-                    if checks[-1] == min(checks):
-                        best = {name: value.copy() for name, value in weights.items()}
-                    elif len(checks) - 1 - np.argmin(checks) >= self.n_iter_no_change:
-                        break
-        self._keep_weights(best, start, head)
-        self.objective_history_, self.validation_losses_ = np.array(history), np.array(checks)
-        self.n_iter_ = len(history)
-
-    def _keep_weights(self, weights: Weights, start: Network, head: Head) -> None:
-        layers = to_network(weights, start).layers
-        self._keep_atoms([layer.atoms for layer in layers])
-        self.thresholds_ = [layer.thresholds for layer in layers]
-        self.beta_ = np.array([np.median(thresholds) for thresholds in self.thresholds_])
-        coef = weights["coef"] / head.scales
-        intercept = weights["intercept"] - coef @ head.means
-        is_binary = len(self.classes_) == 2
-        self.coef_, self.intercept_ = (
-            np.diff(v, axis=0) if is_binary else v for v in (coef, intercept)
-        )
-
-
-def _as_signals(samples: list[np.ndarray]) -> Signals:
-    return Signals([sample[None] for sample in samples], 0, True, False)
+            epochs = self._progress("Training")(trainer.epochs(rows, n_epochs, rng, run), n_epochs)
+            check = partial(trainer.mean_loss, rows=held, run=run) if len(held) else None
+            model, losses, checks = stop_early(epochs, check, self.n_iter_no_change)
+        self._keep_atoms([layer.dictionary.atoms for layer in model.network.layers])
+        self._keep_thresholds([layer.penalty.beta for layer in model.network.layers])
+        self.coef_, self.intercept_ = model.coef, model.intercept
+        if len(self.classes_) == 2:
+            self.coef_, self.intercept_ = np.diff(model.coef, axis=0), np.diff(model.intercept)
+        self.objective_history_, self.validation_losses_ = np.array(losses), np.array(checks)
+        self.n_iter_ = len(losses)

@@ -1,7 +1,8 @@
 """`ConvSparseCoder`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -12,40 +13,29 @@ from sklearn.utils import Bunch, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate, allocate_batches
-from .._inputs.signals import (
-    Signals,
-    channels_back,
-    channels_first,
-    check_atoms_match,
-    choose_atom_shape,
-    read_atoms,
-    read_signals,
-)
-from .._learning.atom_moves import candidate_patches
-from .._learning.atom_step import Statistics
-from .._learning.dictionary import Task, update_online
-from .._models.greedy import Limits
-from .._models.lasso import MAX_ROUNDS
-from .._models.working_set import Dictionary
+from .._inputs.memory import allocate_batches, check_fits
+from .._inputs.parameters import refuse_ignored
+from .._inputs.reading import check_atoms_match, choose_atom_shape, read_atoms, read_signals
+from .._inputs.signals import Signals
+from .._learning.atoms.alternation import AtomProblem, update_online
+from .._learning.atoms.starts import TrainingSet, learn_dictionary, prepare_training
+from .._models.report import make_report
+from .._models.sparse.coding import POOLINGS, BatchCoder, decode_batch
+from .._models.sparse.greedy import Limits
+from .._models.sparse.lasso import MAX_ROUNDS
+from .._models.sparse.statistics import Statistics
+from .._ops.arrays import channels_back, channels_first
 from .._ops.convolution import unit_norm
 from .._ops.geometry import Shape
-from .atom_learning import (
-    LEARNING_ROUNDS,
-    TrainingSet,
-    draw_sample,
-    learn_dictionary,
-    prepare_training,
-)
+from .._problem.operators import Dictionary
+from .._problem.penalties import lasso_penalty
 from .base import SignalEstimator, all_or_nothing
-from .coding import POOLINGS, Coding, decode_batch
-from .jobs import map_batches
-from .solver_warnings import make_report, then_warn, warn_about
+from .solver_warnings import then_warn, warn_about
 
 _AUTO_ATOM = (32, 8, 5)
 _AUTO_COMPONENTS = (8, 32, 16)
 _LEARNING_PARAMETERS = ("dict_init", "n_init", "rank1")
-_CODING_POSITIONS = 1 << 17
+_CODING_POSITIONS = 1 << 17  # a round has a fixed cost, which small samples share
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
 
 
@@ -189,14 +179,14 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         self.flat_input_ = signals.is_flat
         if self.dictionary is None:
             best, history = learn_dictionary(
-                self._task(atoms),
+                self._problem(atoms),
                 [batch / self._unit for batch in training.batches],
                 rng,
-                LEARNING_ROUNDS if isinstance(self.max_iter, str) else self.max_iter,
+                self._mapper(),
+                self._max_iter,
                 self.dict_init if isinstance(self.dict_init, str) else atoms,
                 self.n_init,
-                self.n_jobs,
-                self.verbose,
+                self._progress("Learning atoms"),
             )
             atoms = best.atoms
             self._record(best.statistics, history)
@@ -210,25 +200,9 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         """Learn from one more batch, in memory that does not grow with the batches seen."""
         if not hasattr(self, "components_"):
             return self.fit(X)
-        signals, rng = self._read(X), self._new_rng()
-        if self.dictionary is not None:
-            return self
-        atoms = self._dictionary().atoms
-        training = self._prepare(signals, atoms.shape[2:], rng)
-        batches = [(batch / self._unit).astype(atoms.dtype) for batch in training.batches]
-        n_positions = sum(batch[:, 0].size for batch in batches)
-        self.n_positions_seen_ += n_positions
-        new = update_online(
-            self._task(atoms),
-            Statistics(*self.statistics_),
-            n_positions / self.n_positions_seen_,
-            batches,
-            candidate_patches(batches, atoms.shape[2:], len(atoms), rng),
-            rng,
-            partial(map_batches, n_jobs=self.n_jobs),
-        )
-        self._record(new.statistics, [new.objective])
-        self.components_ = channels_back(new.atoms, self.channel_axis).copy()
+        signals = self._read(X)
+        if self.dictionary is None:
+            self._learn_more(signals, self._new_rng())
         return self
 
     def encode(self, X: Any) -> Any:
@@ -240,9 +214,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         check_is_fitted(self)
         maps, dictionary = read_signals(codes, channel_axis=0, name="codes"), self._dictionary()
         if (maps.n_channels, maps.rank) != (len(dictionary.atoms), self.n_spatial_axes_):
+            got = (maps.n_channels, *maps.shapes[0])
             raise ValueError(
                 f"codes must have shape (n_samples, {len(dictionary.atoms)}, *spatial), with "
-                f"{self.n_spatial_axes_} spatial axes; got samples of {maps.stacks[0].shape[1:]}."
+                f"{self.n_spatial_axes_} spatial axes; got samples of {got}."
             )
         return self._decode(maps.batches(_CODING_POSITIONS), maps)
 
@@ -250,13 +225,15 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         """Each sample's code maps as one row, flattened in C order or pooled."""
         signals = self._read(X)
         if self.pooling is not None:
-            return np.concatenate(list(self._map(partial(Coding.pool, how=self.pooling), signals)))
+            return np.concatenate(
+                list(self._map(partial(BatchCoder.pool, how=self.pooling), signals))
+            )
         if signals.shape is None:
             raise ValueError(
                 "Samples of different sizes give rows of different widths. Use encode or pooling."
             )
         if self.sparse_output:
-            return sparse.vstack(list(self._map(Coding.rows, signals)), format="csr")
+            return sparse.vstack(list(self._map(BatchCoder.rows, signals)), format="csr")
         return self._encode(signals).reshape(len(signals), -1)
 
     def inverse_transform(self, X: Any, spatial_shape: Shape | None = None) -> Any:
@@ -278,13 +255,13 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         step = max(1, _CODING_POSITIONS // math.prod(spatial_shape))
         batches = [(rows[first : first + step], shape) for first in range(0, rows.shape[0], step)]
         like = np.broadcast_to(rows.dtype.type(0), (rows.shape[0], 1, *spatial_shape))
-        return self._decode(batches, Signals([like], 0, False, False))
+        return self._decode(batches, Signals([like]))
 
     def reconstruct(self, X: Any) -> Any:
         """The approximation of ``X`` in its shape and units, baseline restored and gaps filled."""
         signals = self._read(X)
-        allocate((signals.n_positions, signals.n_channels), signals.dtype)
-        return signals.gather(self._map(Coding.reconstruct, signals))
+        check_fits((signals.n_positions, signals.n_channels), signals.dtype)
+        return signals.gather(self._map(BatchCoder.reconstruct, signals))
 
     def find_events(self, X: Any, min_amplitude: float | None = None) -> Bunch:
         """List the occurrences of the atoms, in order. Artefacts are left out.
@@ -305,10 +282,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         rules.check_values(
             {"min_amplitude": min_amplitude}, {"min_amplitude": rules.NONE | rules.NONNEGATIVE}
         )
-        find = partial(Coding.events, usual_peak=getattr(self, "peak_", 0), least=min_amplitude)
+        find = partial(BatchCoder.events, usual_peak=getattr(self, "peak_", 0), least=min_amplitude)
         parts, first = [], 0
         for events in self._map(find, self._read(X)):
-            parts.append((events.samples + first, *events[1:4]))
+            parts.append((events.samples + first, events.atoms, events.positions, events.values))
             first += events.shape[0]
         columns = map(np.concatenate, zip(*parts, strict=True))
         return Bunch(**dict(zip(("sample", "atom", "position", "amplitude"), columns, strict=True)))
@@ -319,7 +296,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         A fixed tenth of the values is hidden. Too small a ``beta`` fits noise and predicts worse,
         so scores compare across ``beta``. The best is 1, and zero codes get 0.
         """
-        error, energy = np.sum(list(self._map(Coding.prediction_error, self._read(X))), axis=0)
+        error, energy = np.sum(list(self._map(BatchCoder.prediction_error, self._read(X))), axis=0)
         return float(1 - error / energy) if energy else 0.0
 
     @property
@@ -337,21 +314,21 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _check_combinations(self) -> None:
         if self.algorithm == "omp":
-            self._refuse_ignored(["beta", "positive"], 'with algorithm="omp"')
+            refuse_ignored(self, ["beta", "positive"], 'with algorithm="omp"')
             if self.max_stripe_nonzeros is None and self.max_error is None:
                 raise ValueError('algorithm="omp" needs max_stripe_nonzeros or max_error to stop.')
         else:
-            self._refuse_ignored(["max_stripe_nonzeros", "max_error"], 'unless algorithm="omp"')
+            refuse_ignored(self, ["max_stripe_nonzeros", "max_error"], 'unless algorithm="omp"')
             if self.beta == 0 and (self.algorithm == "lasso" or self.dictionary is None):
                 raise ValueError("beta must be above 0 for the lasso, whose codes it keeps sparse.")
         if self.algorithm != "lasso":
-            self._refuse_ignored(["tol"], 'unless algorithm="lasso"')
+            refuse_ignored(self, ["tol"], 'unless algorithm="lasso"')
         if self.dictionary is not None:
-            self._refuse_ignored(_LEARNING_PARAMETERS, "with a fixed dictionary")
+            refuse_ignored(self, _LEARNING_PARAMETERS, "with a fixed dictionary")
         if self.pooling is not None:
-            self._refuse_ignored(["sparse_output"], "with pooling")
+            refuse_ignored(self, ["sparse_output"], "with pooling")
         if self.channel_axis is None:
-            self._refuse_ignored(["rank1"], "without channel_axis")
+            refuse_ignored(self, ["rank1"], "without channel_axis")
 
     def _given_atoms(self, signals: Signals) -> np.ndarray:
         """The fixed or starting atoms, or else zeros of the right shape."""
@@ -365,7 +342,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                     2 * signals.n_channels * math.prod(shape) - 1,
                 )
             lags = (n_atoms, n_atoms, *(2 * size - 1 for size in shape))
-            allocate((6, *lags), signals.dtype, "Lower n_components or atom_size.")
+            check_fits((6, *lags), signals.dtype, "Lower n_components or atom_size.")
             return np.zeros((n_atoms, signals.n_channels, *shape), signals.dtype)
         atoms = read_atoms(given, self.channel_axis, name)
         check_atoms_match(signals, atoms.shape, f"each atom of {name}")
@@ -377,8 +354,19 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def _prepare(
         self, signals: Signals, atom_shape: Shape, rng: np.random.Generator
     ) -> TrainingSet:
-        sample = draw_sample(signals, atom_shape, self.max_positions, rng)
+        sample = signals.draw(atom_shape, self.max_positions, rng)
         return prepare_training(sample, atom_shape, self.boundary, self.baseline)
+
+    def _learn_more(self, signals: Signals, rng: np.random.Generator) -> None:
+        atoms = self._dictionary().atoms
+        training = self._prepare(signals, atoms.shape[2:], rng)
+        batches = [(batch / self._unit).astype(atoms.dtype) for batch in training.batches]
+        n_positions = sum(batch[:, 0].size for batch in batches)
+        self.n_positions_seen_ += n_positions
+        past, share = Statistics(*self.statistics_), n_positions / self.n_positions_seen_
+        new = update_online(self._problem(atoms), past, share, batches, rng, self._mapper())
+        self._record(new.statistics, [new.objective])
+        self.components_ = channels_back(new.atoms, self.channel_axis).copy()
 
     def _record(self, statistics: Statistics, objectives: list[float]) -> None:
         counts_atoms = self.max_error is not None
@@ -389,39 +377,37 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _dictionary(self, atoms: np.ndarray | None = None) -> Dictionary:
         atoms = channels_first(self.components_, self.channel_axis) if atoms is None else atoms
-        return Dictionary(atoms, self.boundary, 1, bool(self.positive))
+        return Dictionary(atoms, self.boundary)
 
-    def _task(self, atoms: np.ndarray) -> Task:
+    def _problem(self, atoms: np.ndarray) -> AtomProblem:
         error = None if self.max_error is None else self.max_error / self._unit
         limits = Limits(self.max_stripe_nonzeros, error) if self.algorithm == "omp" else None
-        return Task(self._dictionary(atoms), bool(self.rank1), limits)
+        return AtomProblem(self._dictionary(atoms), bool(self.positive), bool(self.rank1), limits)
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        """Yield a `Coding` method's result for each batch, then warn once."""
-        bounds_lasso = self.dictionary is not None and not isinstance(self.max_iter, str)
-        coding = Coding(
-            self._dictionary(),
-            self.algorithm,
-            self.beta_,
-            self.tol,
-            int(self.max_iter) if bounds_lasso else MAX_ROUNDS,
-            Limits(self.max_stripe_nonzeros, self.max_error),
-            self.baseline,
+        """Yield a `BatchCoder` method's result for each batch, then warn once."""
+        coder = BatchCoder(
+            dictionary=self._dictionary(),
+            algorithm=self.algorithm,
+            penalty=lasso_penalty(0.0 if self.algorithm == "omp" else self.beta_, self.positive),
+            tol=self.tol,
+            max_rounds=(self.dictionary is not None and self._max_iter) or MAX_ROUNDS,
+            limits=Limits(self.max_stripe_nonzeros, self.max_error),
+            baseline=self.baseline,
         )
-        batches = signals.batches(_CODING_POSITIONS)
-        results = map_batches(partial(method, coding), batches, self.n_jobs, self.verbose, "Coding")
+        results = self._mapper("Coding")(partial(method, coder), signals.batches(_CODING_POSITIONS))
         return then_warn(results, self.tol, self._named_beta)
 
     def _encode(self, signals: Signals) -> Any:
         batches = signals.batches(_CODING_POSITIONS)
-        shapes = [(len(batch), len(self.components_), *batch.shape[2:]) for batch in batches]
+        shapes = [(shape[0], len(self.components_), *shape[2:]) for shape in batches.shapes]
         maps, outs = allocate_batches(shapes, signals.dtype, _WAY_OUT)
-        for codes, out in zip(self._map(Coding.codes, signals), outs, strict=True):
+        for codes, out in zip(self._map(BatchCoder.codes, signals), outs, strict=True):
             codes.to_maps(out)
         return maps
 
-    def _decode(self, batches: list[Any], maps: Signals) -> Any:
-        results = map_batches(partial(decode_batch, self._dictionary()), batches, self.n_jobs)
-        return Signals(maps.stacks, self.channel_axis, maps.is_list, self.flat_input_).gather(
+    def _decode(self, batches: Sequence[Any], maps: Signals) -> Any:
+        results = self._mapper()(partial(decode_batch, self._dictionary()), batches)
+        return replace(maps, channel_axis=self.channel_axis, is_flat=self.flat_input_).gather(
             results
         )

@@ -10,31 +10,26 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate
-from .._inputs.signals import (
-    Signals,
-    as_floats,
-    channels_back,
-    channels_first,
-    check_rank,
-    compute_dtype,
-    refuse_unmarked_colour,
-)
+from .._inputs.flows import check_resumable, choose_architecture, count_updates, read_examples
+from .._inputs.memory import check_fits
+from .._inputs.noise import one_level, pooled_levels, read_noise_std
+from .._inputs.parameters import refuse_ignored
+from .._inputs.reading import check_rank, refuse_unmarked_colour
+from .._inputs.signals import Signals
 from .._learning.flow.pairs import draw_pairs
 from .._learning.flow.parameters import ACTIVATIONS, initial_flow
 from .._learning.flow.training import train_flow
 from .._models.flow import running
-from .._models.flow.channels import plan_channels
+from .._models.flow.channels import assign_channels
 from .._models.flow.weights import Flow, name_arrays, read_arrays
 from .._models.noise.policy import NoisePolicy, Prepared
+from .._ops.arrays import as_floats, channels_back, channels_first, compute_dtype
 from .._ops.threads import Runner, thread_runner
 from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
-from .flow_setup import check_resumable, choose_architecture, count_updates, read_sources
-from .jobs import count_threads, map_batches, progress
-from .noise_levels import NOISE_BATCH, one_level, pooled_levels, read_noise_std
+from .jobs import count_threads
 
-_CHECKPOINT_SECONDS = 60
+_CHECKPOINT_SECONDS = 60  # saving takes under a thousandth of that
 _MODEL_PARAMETERS = (
     "n_components",
     "atom_size",
@@ -211,8 +206,10 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         elif clean is not None:
             raise ValueError('clean has no effect with model="natural". Use model=None to learn.')
         else:
-            self._refuse_ignored(
-                (*_MODEL_PARAMETERS, *_TRAINING_PARAMETERS, "max_iter"), 'with model="natural"'
+            refuse_ignored(
+                self,
+                (*_MODEL_PARAMETERS, *_TRAINING_PARAMETERS, "max_iter"),
+                'with model="natural"',
             )
             refuse_unmarked_colour(signals)
             check_rank(signals, 2, 'a photo for model="natural"')
@@ -234,7 +231,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def transform(self, X: Any) -> Any:
         """Denoise: floats in the shape, container and units of ``X``."""
         signals = self._read(X)
-        allocate((signals.n_positions, signals.n_channels), signals.dtype)
+        check_fits((signals.n_positions, signals.n_channels), signals.dtype)
         return signals.gather(states[0] for states in self._map(partial(self._iterate, 1), signals))
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -245,10 +242,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         """The ``n_steps + 1`` iterates from ``X`` to ``transform(X)``, each shaped like ``X``."""
         signals, n_steps = self._read(X), len(self.data_weights_)
         shape = (n_steps + 1, signals.n_positions, signals.n_channels)
-        allocate(shape, signals.dtype, "Use transform, which keeps the last iterate only.")
-        inputs = (
-            batch.astype(compute_dtype(batch.dtype)) for batch in signals.batches(NOISE_BATCH)
-        )
+        check_fits(shape, signals.dtype, "Use transform, which keeps the last iterate only.")
+        inputs = (batch.astype(compute_dtype(batch.dtype)) for batch in signals.batches())
         steps = zip(*self._map(partial(self._iterate, n_steps), signals), strict=True)
         return [signals.gather(states) for states in (inputs, *steps)]
 
@@ -269,26 +264,25 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         return NoisePolicy(read_noise_std(self.noise_std, signals), self.channel_noise_)
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        work, batches = partial(method, self._policy(signals)), signals.batches(NOISE_BATCH)
-        return map_batches(work, batches, self.n_jobs, self.verbose, "Denoising")
+        return self._mapper("Denoising")(partial(method, self._policy(signals)), signals.batches())
 
-    def _plan(self, batch: Prepared, policy: NoisePolicy) -> running.Plan:
+    def _assign(self, batch: Prepared, policy: NoisePolicy) -> running.Workload:
         if self.shipped_:
             flows = {name: read_arrays(arrays) for name, arrays in self.shipped_.items()}
-            return plan_channels(flows, batch, policy)
+            return assign_channels(flows, batch, policy)
         rows, channels = (list(range(count)) for count in batch.signals.shape[:2])
-        return running.Plan(
+        return running.Workload(
             list(running.make_jobs(self._flow(), policy.assess(batch), rows, channels))
         )
 
     def _iterate(
         self, n_last: int, policy: NoisePolicy, batch: np.ndarray, run: Runner
     ) -> list[np.ndarray]:
-        return running.last_iterates(self._plan, policy, batch, self.beta, n_last, run)
+        return running.last_iterates(self._assign, policy, batch, self.beta, n_last, run)
 
     def _risks(self, policy: NoisePolicy, batch: np.ndarray, run: Runner) -> np.ndarray:
         prepared = policy.prepare(batch)
-        return running.stein_risks(self._plan(prepared, policy), prepared, self.beta, run)
+        return running.stein_risks(self._assign(prepared, policy), prepared, self.beta, run)
 
     def _regulariser(
         self, function: Callable[..., np.ndarray], signals: Signals, step: int, noisy: Any
@@ -297,10 +291,10 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             raise ValueError(f"step must be an int below {len(self.data_weights_)}; got {step!r}.")
         given = self._policy(signals).given
         policy = NoisePolicy(self.channel_noise_ if given is None else given)
-        inputs = signals if noisy is None else self._read(noisy)
-        pairs = signals.paired_batches(inputs, NOISE_BATCH, "noisy")
+        batches = list(signals.batches())
+        inputs = batches if noisy is None else self._read(noisy).batches_like(signals, "noisy")
         work = partial(self._evaluate, function, policy, step)
-        return map_batches(work, pairs, self.n_jobs, self.verbose, "Denoising")
+        return self._mapper("Denoising")(work, list(zip(batches, inputs, strict=True)))
 
     def _evaluate(
         self,
@@ -312,7 +306,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     ) -> np.ndarray:
         state, noisy = (policy.prepare(as_floats(batch)) for batch in pair)
         return function(
-            self._plan(noisy, policy), state.signals, noisy.signals, self.beta, step, run
+            self._assign(noisy, policy), state.signals, noisy.signals, self.beta, step, run
         )
 
     def _flow(self) -> Flow:
@@ -342,10 +336,10 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _train(self, start: Flow | None, signals: Signals, clean: Any) -> None:
         rng = self._new_rng()
         flow = start or initial_flow(choose_architecture(self, signals), rng)
-        sources = read_sources(self, signals, clean, self._policy(signals), rng)
+        sources = read_examples(self, signals, clean, self._policy(signals), rng)
         sizes = np.cumsum([source.signals.size for source in sources])
         draw = partial(draw_pairs, sources, sizes, flow, self.batch_size, rng)
-        n_updates = count_updates(self.max_iter, signals, self.batch_size)
+        n_updates = self._max_iter or count_updates(signals, self.batch_size)
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
         # A batch moves the weights less, the smaller its share of all the data.
         rate = self.learning_rate * (signals.n_positions / self.n_positions_seen_) ** 0.5
@@ -359,7 +353,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
 
         with thread_runner(count_threads(self.n_jobs)) as run:
             updates = train_flow(flow, draw, n_updates, rate, self.activation, run)
-            for loss, current in progress(updates, n_updates, self.verbose, "Training"):
+            for loss, current in self._progress("Training")(updates, n_updates):
                 losses.append(loss)
                 if time.monotonic() > saved_at + _CHECKPOINT_SECONDS:
                     keep(current())

@@ -9,9 +9,9 @@ from tqdm.auto import tqdm
 from .._ops.threads import thread_runner
 
 
-def progress(items: Iterable[Any], total: int, verbose: int, label: str) -> Iterator[Any]:
-    """The items, under a progress bar if ``verbose``."""
-    return iter(tqdm(items, desc=label, total=total) if verbose else items)
+def progress(items: Iterable[Any], total: int, label: str | None) -> Iterator[Any]:
+    """The items, under a progress bar if it has a label."""
+    return iter(tqdm(items, desc=label, total=total) if label else items)
 
 
 def count_threads(n_jobs: int | None, n_batches: int = 1) -> int:
@@ -28,8 +28,7 @@ def map_batches(
     function: Callable[..., Any],
     batches: Sequence[Any],
     n_jobs: int | None,
-    verbose: int = 0,
-    label: str = "",
+    label: str | None = None,
 ) -> Iterator[Any]:
     """Yield ``function(batch, run=threads)`` in order, from threads or joblib's chosen backend.
 
@@ -44,4 +43,4 @@ def map_batches(
             n_jobs, prefer="threads", return_as="generator" if streams else "list", batch_size=1
         )
         results = parallel(joblib.delayed(_run_batch)(function, b, n_threads) for b in batches)
-    return progress(results, len(batches), verbose, label)
+    return progress(results, len(batches), label)

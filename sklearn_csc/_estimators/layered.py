@@ -2,9 +2,17 @@
 
 from typing import Any, ClassVar, Self
 
-from .atom_learning import draw_sample
+import numpy as np
+
+from .._inputs.parameters import refuse_ignored
+from .._inputs.signals import Signals
+from .._learning.layers.unsupervised import (
+    TRAINING_POSITIONS,
+    LayerPlan,
+    LearnedLayer,
+    learn_layers,
+)
 from .base import all_or_nothing
-from .layer_learning import TRAINING_POSITIONS, LayerPlan, Learned, learn_layers
 from .layered_base import LayeredEstimator
 
 
@@ -126,10 +134,9 @@ class LayeredThresholdingTransformer(LayeredEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the dictionaries, unless they are given, and freeze the scale of ``beta``."""
         if self.pursuit != "basis_pursuit":
-            self._refuse_ignored(["tol"], 'unless pursuit="basis_pursuit"')
+            refuse_ignored(self, ["tol"], 'unless pursuit="basis_pursuit"')
         signals = self._read_first(X)
-        max_rounds = None if isinstance(self.max_iter, str) else self.max_iter
-        self._keep_state(self._learn(signals, max_rounds, self._new_rng()), 0)
+        self._keep_state(self._learn(signals, self._max_iter, self._new_rng()), 0)
         self.n_positions_seen_ = signals.n_positions
         return self
 
@@ -138,28 +145,32 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         """Learn from one more batch, weighted by its size. The first fixes sizes and scales."""
         if not hasattr(self, "components_"):
             return self.fit(X)
-        signals, rng = self._read(X), self._new_rng()
-        if self.dictionaries is not None:
-            return self
+        signals = self._read(X)
+        if self.dictionaries is None:
+            self._learn_more(signals, self._new_rng())
+        return self
+
+    def _learn_more(self, signals: Signals, rng: np.random.Generator) -> None:
         self.n_positions_seen_ += signals.n_positions
-        layers = self._network().layers
         past = [
-            Learned(layer.atoms, layer.spreads, *state, 0)
-            for layer, state in zip(layers, self.learning_state_, strict=True)
+            LearnedLayer(layer.dictionary.atoms, layer.spreads, scale, state, n_rounds=0)
+            for layer, (scale, state) in zip(
+                self._network().layers, self.learning_state_, strict=True
+            )
         ]
-        sample = draw_sample(signals, self.baseline_size_, TRAINING_POSITIONS, rng)
+        sample = signals.draw(self.baseline_size_, TRAINING_POSITIONS, rng)
         learned = learn_layers(
-            self._recipe([LayerPlan(*plan) for plan in self.plans_], 1),
-            [batch.astype(layers[0].atoms.dtype) for batch in sample],
+            self._settings([LayerPlan(*plan) for plan in self.plans_], 1),
+            [batch.astype(past[0].atoms.dtype) for batch in sample],
             int(rng.integers(2**31)),
+            self._mapper(),
+            self._progress("Learning layers"),
             past,
             signals.n_positions / self.n_positions_seen_,
-            self.n_jobs,
         )
         self._keep_atoms([layer.atoms for layer in learned])
         self._keep_state(learned, self.n_iter_)
-        return self
 
-    def _keep_state(self, learned: list[Learned], n_before: int) -> None:
+    def _keep_state(self, learned: list[LearnedLayer], n_before: int) -> None:
         self.learning_state_ = [(layer.scale, layer.state) for layer in learned]
         self.n_iter_ = n_before + max(layer.n_rounds for layer in learned)

@@ -1,7 +1,9 @@
 """What the layered transformer and the layered classifier share."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,27 +13,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted, check_memory
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate, allocate_batches
-from .._inputs.parameters import per_layer
-from .._inputs.signals import (
-    Signals,
-    as_floats,
-    channels_back,
-    channels_first,
-    is_sample_list,
-    read_signals,
-)
-from .._models.lasso import MAX_ROUNDS
-from .._models.layered import Layer, Network, backward
-from .._models.layered_pursuit import safe_step
-from .._ops.geometry import Shape, code_shape
-from .._ops.pooling import Pooling
-from .._ops.threads import run_serially, thread_runner
-from .atom_learning import BATCH_POSITIONS, draw_sample
-from .base import SignalEstimator
-from .jobs import count_threads, map_batches
-from .layer_learning import TRAINING_POSITIONS, LayerPlan, Learned, Recipe, learn_layers
-from .layer_plans import (
+from .._inputs.layers import (
     auto_components,
     auto_dilations,
     check_chain,
@@ -40,9 +22,33 @@ from .layer_plans import (
     plan_given,
     plan_learned,
 )
-from .layered_coding import LayeredCoding
+from .._inputs.memory import allocate, allocate_batches, check_fits
+from .._inputs.parameters import per_layer, refuse_ignored
+from .._inputs.reading import is_sample_list, read_signals
+from .._inputs.signals import BATCH_POSITIONS, Signals
+from .._learning.layers.unsupervised import (
+    TRAINING_POSITIONS,
+    LayerPlan,
+    LearnedLayer,
+    LearningSettings,
+    learn_layers,
+)
+from .._models.layered.coding import LayeredCoder
+from .._models.layered.links import Link, link_after
+from .._models.layered.network import Layer, Network
+from .._models.sparse.lasso import MAX_ROUNDS
+from .._ops.arrays import as_floats, channels_back, channels_first
+from .._ops.geometry import Shape, code_shape
+from .._ops.pooling import Pooling
+from .._ops.threads import run_serially, thread_runner
+from .._problem.operators import Dictionary
+from .._problem.penalties import PENALTIES
+from .._problem.solvers import safe_step
+from .base import SignalEstimator
+from .jobs import count_threads
 from .solver_warnings import then_warn, warn_about
 
+_BATCH_CODES = 1 << 23  # a pursuit holds a few copies of a batch's maps
 _PURSUIT_ITERATIONS = 50
 _TOO_SHORT_FOR_BASELINE = 3  # values
 _WAY_OUT = "Use transform with pooling (there is no sparse_output here), or pass fewer samples."
@@ -57,7 +63,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         "stride": rules.SIZE,
         "beta": rules.NONNEGATIVE | rules.sequence_of(rules.NONNEGATIVE),
         "fit_beta": rules.POSITIVE | rules.sequence_of(rules.POSITIVE),
-        "threshold": rules.one_of("soft", "hard", "nonnegative"),
+        "threshold": rules.one_of(*PENALTIES),
         "pursuit": rules.one_of("thresholding", "basis_pursuit", "ml_ista", "ml_fista"),
         "dictionaries": rules.NONE
         | rules.Rule(lambda value: rules.is_sequence(value) and len(value), "a list of arrays"),
@@ -79,10 +85,10 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def encode(self, X: Any) -> list[Any]:
         """``[Γ₁, …, Γ_K]``, each ``(n_samples, K_i, *spatial)``, or a list for mixed sizes."""
         signals = self._read(X)
-        coding = self._coding()
-        batches = signals.batches(BATCH_POSITIONS)
-        shapes = [[(len(b), *s) for s in coding.network.map_shapes(b.shape[2:])] for b in batches]
-        allocate((sum(math.prod(s) for row in shapes for s in row),), signals.dtype, _WAY_OUT)
+        coder = self._coder()
+        batches = signals.batches()
+        shapes = [[(b[0], *s) for s in coder.network.map_shapes(b[2:])] for b in batches.shapes]
+        check_fits((sum(math.prod(s) for row in shapes for s in row),), signals.dtype, _WAY_OUT)
         layers = [
             allocate_batches(list(s), signals.dtype, _WAY_OUT) for s in zip(*shapes, strict=True)
         ]
@@ -90,7 +96,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         # The maps are written in place, so threads do this work whatever joblib's backend is.
         with thread_runner(count_threads(self.n_jobs)) as run:
             outer, inner = (run, run_serially) if len(batches) > 1 else (run_serially, run)
-            warn_about(outer(partial(coding.encode, inner), jobs), self.tol, self.beta)
+            warn_about(outer(partial(coder.encode, inner), jobs), self.tol, self.beta)
         return [maps for maps, _ in layers]
 
     def decode(self, codes: Any) -> Any:
@@ -106,10 +112,13 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             read_signals(c, 0, name="codes")
             for c in ((codes[0], codes[-1]) if has_layers else (codes,) * 2)
         )
-        if (last.n_channels, last.rank) != (n_atoms := len(network.layers[-1].atoms), rank):
+        if (last.n_channels, last.rank) != (
+            n_atoms := len(network.layers[-1].dictionary.atoms),
+            rank,
+        ):
             raise ValueError(
                 f"The last codes must have shape (n_samples, {n_atoms}, *spatial), with {rank} "
-                f"spatial axes; got samples of {last.stacks[0].shape[1:]}."
+                f"spatial axes; got samples of {(last.n_channels, *last.shapes[0])}."
             )
         step = network.steps()[0 if has_layers and len(codes) > 1 else -1]
         results = []
@@ -117,8 +126,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             shape = tuple(n * step for n in finest.shape[2:])
             if self.spatial_shape_ and code_shape(self.spatial_shape_, step) == finest.shape[2:]:
                 shape = self.spatial_shape_
-            results.append(backward(network, as_floats(maps), shape)[0])
-        return Signals(last.stacks, self.channel_axis, last.is_list, self.flat_input_).gather(
+            results.append(network.decode(as_floats(maps), shape))
+        return replace(last, channel_axis=self.channel_axis, is_flat=self.flat_input_).gather(
             results
         )
 
@@ -129,7 +138,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         squares; with ``link="pool"``, those of the first layer.
         """
         signals = self._read(X)
-        return signals.gather(self._map(LayeredCoding.reconstruct, signals))
+        return signals.gather(self._map(LayeredCoder.reconstruct, signals))
 
     def transform(self, X: Any) -> Any:
         """One row of features for each sample: all layers pooled, or the last one flattened."""
@@ -144,21 +153,16 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             (len(signals), self._count_features(signals.shape)), signals.dtype, _WAY_OUT
         )
         first = 0
-        for part in self._feature_rows(signals):
+        for part in self._map(LayeredCoder.features, signals):
             rows[first : first + len(part)] = part
             first += len(part)
         return rows
-
-    def _feature_rows(self, signals: Signals) -> Iterator[np.ndarray]:
-        return self._map(LayeredCoding.features, signals)
 
     def _count_features(self, shape: Shape | None) -> int:
         network, pooling = self._network(), self._pooling()
         if pooling is None:
             return math.prod(network.map_shapes(shape or self._training_shape())[-1])
-        return sum(len(layer.atoms) for layer in network.layers) * pooling.n_features(
-            self.n_spatial_axes_
-        )
+        return sum(map(len, self.components_)) * pooling.n_features(self.n_spatial_axes_)
 
     @property
     def _n_features_out(self) -> int:
@@ -171,7 +175,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                 'threshold other than "hard".'
             )
         if self.dictionaries is not None:
-            self._refuse_ignored(["whiten", "dilations"], "with fixed dictionaries")
+            refuse_ignored(self, ["whiten", "dilations"], "with fixed dictionaries")
         if self.pursuit != "thresholding" and (
             self.link == "pool" or rules.is_sequence(self.dilations)
         ):
@@ -203,23 +207,22 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             plans[0] = plans[0]._replace(dilations=auto_dilations(signals, plans[0].atom_shape))
         return plans, pooled, whiten
 
-    def _recipe(self, plans: list[LayerPlan], max_rounds: int | None) -> Recipe:
-        pooled, by_lasso = self.link_ == "pool", self.pursuit == "basis_pursuit"
-        return Recipe(
-            plans,
-            self.threshold,
-            self.boundary,
-            pooled,
-            self.whiten_,
-            by_lasso,
-            max_rounds,
-            self.baseline_,
-            self.baseline_size_,
+    def _settings(self, plans: list[LayerPlan], max_rounds: int | None) -> LearningSettings:
+        return LearningSettings(
+            plans=plans,
+            threshold=self.threshold,
+            boundary=self.boundary,
+            pooled=self.link_ == "pool",
+            whiten=self.whiten_,
+            by_lasso=self.pursuit == "basis_pursuit",
+            max_rounds=max_rounds,
+            baseline=self.baseline_,
+            baseline_size=self.baseline_size_,
         )
 
     def _learn(
         self, signals: Signals, max_rounds: int | None, rng: np.random.Generator
-    ) -> list[Learned]:
+    ) -> list[LearnedLayer]:
         """Learn the layers without labels, and set all that describes the network."""
         self._check_combinations()
         plans, pooled, self.whiten_ = self._plan(signals)
@@ -227,7 +230,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             raise ValueError('link="pool" has no effect on one layer. Give two in n_components.')
         betas = np.array(per_layer(self.beta, len(plans), "beta"), float)
         self.strides_, self.link_ = [plan.stride for plan in plans], "pool" if pooled else None
-        self.plans_ = [tuple(plan[:5]) for plan in plans]
+        self.plans_ = [(p.n_atoms, p.atom_shape, p.stride, p.penalty, p.dilations) for p in plans]
         self.flat_input_ = signals.is_flat
         self._check_strides(signals)
         is_long = math.prod(signals.largest_shape) > _TOO_SHORT_FOR_BASELINE
@@ -242,23 +245,23 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         if self.dictionaries is not None or (self.memory is not None and self.random_state is None):
             rng = np.random.default_rng(0)
         memory = self.memory if isinstance(self.memory, joblib.Memory | None) else str(self.memory)
-        learn = check_memory(memory).cache(learn_layers, ignore=["n_jobs", "verbose"])
-        sample = draw_sample(signals, self.baseline_size_, TRAINING_POSITIONS, rng)
+        learn = check_memory(memory).cache(learn_layers, ignore=["mapper", "progress"])
+        sample = signals.draw(self.baseline_size_, TRAINING_POSITIONS, rng)
         seed = int(rng.integers(2**31))
-        learned = learn(
-            self._recipe(plans, max_rounds), sample, seed, n_jobs=self.n_jobs, verbose=self.verbose
-        )
+        progress = self._progress("Learning layers")
+        learned = learn(self._settings(plans, max_rounds), sample, seed, self._mapper(), progress)
         self._keep_atoms([layer.atoms for layer in learned])
         self.spreads_ = [np.array(layer.spreads) for layer in learned]
-        self._set_thresholds(betas, learned)
+        scales = [a.scale if self.pursuit == "basis_pursuit" else a.spreads for a in learned]
+        if self.beta_scale == "absolute":
+            scales = [1.0] * len(learned)
+        self._keep_thresholds(
+            list(map(np.full, map(len, self.components_), map(np.multiply, betas, scales)))
+        )
         return learned
 
-    def _set_thresholds(self, betas: np.ndarray, learned: list[Learned]) -> None:
-        self.thresholds_ = []
-        for beta, layer in zip(betas, learned, strict=True):
-            scale = layer.scale if self.pursuit == "basis_pursuit" else layer.spreads
-            scale = scale if self.beta_scale == "relative" else 1.0
-            self.thresholds_.append(np.full(len(layer.atoms), beta * scale))
+    def _keep_thresholds(self, thresholds: list[np.ndarray]) -> None:
+        self.thresholds_ = thresholds
         self.beta_ = np.array([np.median(thresholds) for thresholds in self.thresholds_])
 
     def _check_strides(self, signals: Signals) -> None:
@@ -269,7 +272,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         if (
             by_lasso
             and self.boundary == "circular"
-            and any(n % step for stack in signals.stacks for n in stack.shape[2:])
+            and any(n % step for shape in signals.shapes for n in shape)
         ):
             raise ValueError(
                 f'With boundary="circular" the lasso needs sizes that are multiples of {step}, '
@@ -284,30 +287,28 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _network(self) -> Network:
         atoms = [channels_first(self.components_[0], self.channel_axis), *self.components_[1:]]
-        layers = list(map(Layer, atoms, self.strides_, self.thresholds_, self.spreads_))
-        return Network(layers, self.threshold, self.boundary, self.link_ == "pool")
+        dictionaries = map(Dictionary, atoms, itertools.repeat(self.boundary), self.strides_)
+        penalties = map(PENALTIES[self.threshold], self.thresholds_)
+        links = [Link(), *(link_after(spreads, self.link_ == "pool") for spreads in self.spreads_)]
+        return Network(list(map(Layer, dictionaries, penalties, links, self.spreads_)))
 
     def _pooling(self) -> Pooling | None:
         return None if self.pooling_ is None else Pooling(*self.pooling_)
 
-    def _coding(self) -> LayeredCoding:
-        network, limit = self._network(), None if isinstance(self.max_iter, str) else self.max_iter
+    def _coder(self) -> LayeredCoder:
+        network, limit = self._network(), self._max_iter
         if self.pursuit == "basis_pursuit":
             limit = limit if limit and self.dictionaries is not None else MAX_ROUNDS
-        steps = (
-            [safe_step(layer.atoms) for layer in network.layers]
-            if self.pursuit.startswith("ml_")
-            else []
-        )
-        return LayeredCoding(
-            network,
-            self._pooling(),
-            self.pursuit,
-            self.tol,
-            limit or _PURSUIT_ITERATIONS,
-            steps,
-            self.baseline_,
-            self.baseline_size_,
+        iterated = network.layers if self.pursuit.startswith("ml_") else []
+        return LayeredCoder(
+            network=network,
+            pooling=self._pooling(),
+            pursuit=self.pursuit,
+            tol=self.tol,
+            n_iterations=limit or _PURSUIT_ITERATIONS,
+            steps=[safe_step(layer.dictionary) for layer in iterated],
+            baseline=self.baseline_,
+            baseline_size=self.baseline_size_,
         )
 
     def _read(self, X: Any) -> Signals:
@@ -316,16 +317,13 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         return signals
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        coding = self._coding()
-        if self.pursuit != "thresholding" or method is LayeredCoding.reconstruct:
-            size = sum(map(math.prod, coding.network.map_shapes(signals.largest_shape)))
-            allocate(
-                (4, size),
-                signals.dtype,
-                "Only pooled thresholding works tile by tile: cut the sample up.",
-            )
+        coder = self._coder()
+        if self.pursuit != "thresholding" or method is LayeredCoder.reconstruct:
+            size = sum(map(math.prod, coder.network.map_shapes(signals.largest_shape)))
+            way_out = "Only pooled thresholding works tile by tile: cut the sample up."
+            check_fits((4, size), signals.dtype, way_out)
         batches = signals.batches(
-            min(BATCH_POSITIONS, coding.network.block_positions(signals.rank, 1 << 23))
+            min(BATCH_POSITIONS, coder.network.block_positions(signals.rank, _BATCH_CODES))
         )
-        results = map_batches(partial(method, coding), batches, self.n_jobs, self.verbose, "Coding")
+        results = self._mapper("Coding")(partial(method, coder), batches)
         return then_warn(results, self.tol, self.beta)

@@ -1,8 +1,7 @@
 """`PatchDenoiser`."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -10,32 +9,20 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, clone
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate
-from .._inputs.signals import (
-    Signals,
-    channels_back,
-    channels_first,
-    check_rank,
-    choose_atom_shape,
-    compute_dtype,
-    refuse_unmarked_colour,
-)
-from .._models.noise.model import Noise
-from .._models.noise.policy import NoisePolicy, Prepared, normalise, value_range
+from .._inputs.memory import allocate, check_fits
+from .._inputs.noise import one_level, pooled_levels, read_noise_std
+from .._inputs.parameters import refuse_ignored
+from .._inputs.reading import check_rank, choose_atom_shape, refuse_unmarked_colour
+from .._inputs.signals import Signals
+from .._models.noise.policy import NoisePolicy
+from .._models.patches.denoising import denoise_by_patches, draw_noisy_patches
+from .._models.patches.pursuit import NEEDS_SPAMS, learn_patch_atoms, pursuit_residuals
+from .._models.patches.spams import import_spams
+from .._models.patches.tiles import PatchGrid, tile_noise
+from .._ops.arrays import channels_back, channels_first
 from .._ops.geometry import Shape
-from .._ops.threads import Runner
 from .base import SignalEstimator, all_or_nothing
-from .jobs import map_batches, progress
-from .noise_levels import NOISE_BATCH, one_level, pooled_levels, read_noise_std
-from .patch_models import (
-    NEEDS_SPAMS,
-    estimator_residuals,
-    fit_estimator,
-    learn_atoms,
-    pursuit_residuals,
-)
-from .patch_tiles import PatchTile, patch_levels, split_patch_tiles, tile_noise, windows
-from .spams import import_spams
+from .patch_estimators import estimator_residuals, fit_estimator
 
 _DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)
 _SPAMS_PATCHES, _ESTIMATOR_PATCHES, _DRAWN_VALUES = 1 << 15, 5000, 1 << 24
@@ -155,7 +142,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         patches = self._draw_patches(signals, rng)
         self.estimator_, self.n_iter_ = None, 1
         if self.estimator is None:
-            atoms, self.n_iter_ = learn_atoms(patches, self.n_components, self.max_iter, rng)
+            atoms, self.n_iter_ = learn_patch_atoms(patches, self.n_components, self.max_iter, rng)
             self.components_ = np.array(
                 channels_back(atoms, self.channel_axis), signals.dtype, order="C"
             )
@@ -167,29 +154,20 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         """Denoise: floats in the shape, container and units of ``X``, never clipped."""
         signals = self._read(X)
         rules.check_values({"beta": self.beta, "stride": self.stride}, self._rules)
-        allocate((signals.n_positions, signals.n_channels), signals.dtype)
-        policy, strides = self._policy(signals), self._strides(signals)
-        if not self.beta:  # leave even the defects
-            policy = NoisePolicy(np.zeros(signals.n_channels))
-        batches, prepared, tiles = signals.batches(NOISE_BATCH), [], []
-        for batch, noise in map_batches(partial(_assess, policy), batches, self.n_jobs):
-            prepared.append(batch)
-            noise = noise._replace(std=self.beta * noise.std)
-            tiles.append(split_patch_tiles(batch.signals, noise, self.patch_shape_, strides))
+        check_fits((signals.n_positions, signals.n_channels), signals.dtype)
+        policy = self._policy(signals).at_strength(self.beta, signals.n_channels)
+        grid = partial(PatchGrid, shape=self.patch_shape_, stride=self._strides(signals))
         work = partial(tile_noise, self._find_noise(), self._patch_dtype(signals))
-        every_tile = list(itertools.chain.from_iterable(tiles))
-        shares: Iterator[np.ndarray] = iter(())
-        if every_tile:
-            shares = map_batches(work, every_tile, self.n_jobs, self.verbose, "Denoising")
-        denoised = signals.gather(map(partial(_subtract, shares), batches, prepared, tiles))
-        next(shares, None)  # closes the workers and the progress bar
-        return denoised
+        find_sums, batches = partial(self._mapper("Denoising"), work), signals.batches()
+        return signals.gather(
+            denoise_by_patches(batches, policy, self.beta, grid, find_sums, self._mapper())
+        )
 
     def _new_estimator(self) -> Any:
         """A clone of ``estimator``, with the settings that were given here."""
         shared = {"n_components", "max_iter"}
         known = shared & set(self.estimator.get_params(deep=False))
-        self._refuse_ignored(sorted(shared - known), "with an estimator that lacks it")
+        refuse_ignored(self, sorted(shared - known), "with an estimator that lacks it")
         given = {name: getattr(self, name) for name in known if getattr(self, name) != "auto"}
         return clone(self.estimator).set_params(**given)
 
@@ -227,43 +205,12 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         return partial(estimator_residuals, self.estimator_, self.channel_axis)
 
     def _draw_patches(self, signals: Signals, rng: np.random.Generator) -> np.ndarray:
-        """Distinct patches in random order, centred and in units of their noise."""
         shape, limit = (signals.n_channels, *self.patch_shape_), self.max_patches
         if isinstance(limit, str):
             limit = max(signals.n_positions // 8, _SPAMS_PATCHES)
             limit = limit if self.estimator is None else _ESTIMATOR_PATCHES
             limit = min(limit, -(-_DRAWN_VALUES // math.prod(shape)))
-        batches = signals.batches(NOISE_BATCH)
-        grids = [(len(b), *np.maximum(np.subtract(b.shape[2:], shape[1:]), 0) + 1) for b in batches]
-        edges = np.cumsum([0, *map(math.prod, grids)])
-        drawn = rng.choice(edges[-1], min(limit, edges[-1]), replace=False)
-        patches = allocate((len(drawn), *shape), self._patch_dtype(signals), "Lower max_patches.")
-        owners = np.searchsorted(edges, drawn, "right") - 1
-        numbers, policy = np.unique(owners), self._policy(signals)
-        for number in progress(numbers, len(numbers), self.verbose, "Drawing patches"):
-            prepared, noise = _assess(policy, batches[number])
-            batch, rows = prepared.signals, np.flatnonzero(owners == number)
-            corners = np.unravel_index(drawn[rows] - edges[number], grids[number])
-            low, high = value_range(batch)
-            std = np.where(noise.std > 0, noise.std, (high - low) / 10)  # clean data teaches too
-            std = std[corners[0]] * patch_levels(noise.traits, corners, self.patch_shape_)
-            taken = windows(batch, self.patch_shape_)[corners]
-            patches[rows] = normalise(taken, std, patches.dtype)
-        return patches
-
-
-def _assess(
-    policy: NoisePolicy, batch: np.ndarray, run: Runner | None = None
-) -> tuple[Prepared, Noise]:
-    prepared = policy.prepare(batch)
-    return prepared, policy.assess(prepared)
-
-
-def _subtract(
-    shares: Iterator[np.ndarray], batch: np.ndarray, prepared: Prepared, tiles: list[PatchTile]
-) -> np.ndarray:
-    """The batch less its noise, whose shares are the next ones, added in a fixed order."""
-    noise = np.zeros_like(batch, compute_dtype(batch.dtype), subok=False)
-    for tile in tiles:
-        noise[tile.box] += next(shares)
-    return prepared.put_markers_back(np.subtract(prepared.signals, noise, out=noise), batch)
+        count = min(limit, signals.n_positions)
+        out = allocate((count, *shape), self._patch_dtype(signals), "Lower max_patches.")
+        progress = self._progress("Drawing patches")
+        return draw_noisy_patches(signals.batches(), self._policy(signals), out, rng, progress)

@@ -2,32 +2,11 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._ops.geometry import spatial_axes
-
-
-class Report(NamedTuple):
-    """How the coding of one batch went."""
-
-    gap: float  # the worst relative duality gap
-    has_signal: bool
-    has_codes: bool
-
-
-def has_nonzero(array: np.ndarray) -> bool:
-    """Looks at one map first, which nearly always answers."""
-    return bool(array[0, 0].any() or array.any())
-
-
-def make_report(batch: np.ndarray, has_codes: bool, gap: float = 0.0) -> Report:
-    """Constant samples need no codes."""
-    axes = spatial_axes(batch)
-    varies = has_codes or (np.fmin.reduce(batch, axes) < np.fmax.reduce(batch, axes)).any()
-    return Report(gap, bool(varies), has_codes)
+from .._models.report import Report
 
 
 def then_warn(results: Iterable[tuple[Any, Report]], tol: float, beta: object) -> Iterator[Any]:

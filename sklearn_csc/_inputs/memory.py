@@ -11,6 +11,7 @@ import numpy as np
 
 from .._ops.geometry import Shape
 
+_WAY_OUT = "Pass fewer samples at a time."
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -25,9 +26,7 @@ def _memory_limit() -> float:
     return min(limits)
 
 
-def allocate(
-    shape: Shape, dtype: np.dtype, way_out: str = "Pass fewer samples at a time."
-) -> np.ndarray:
+def allocate(shape: Shape, dtype: np.dtype, way_out: str = _WAY_OUT) -> np.ndarray:
     """Zeros whose pages cost nothing until they are written, or a ValueError with the size."""
     n_bytes = math.prod(shape) * dtype.itemsize
     if n_bytes <= _memory_limit():
@@ -36,6 +35,11 @@ def allocate(
     raise ValueError(
         f"The result needs {n_bytes / 2**30:,.1f} GiB, more memory than is available. {way_out}"
     )
+
+
+def check_fits(shape: Shape, dtype: np.dtype, way_out: str = _WAY_OUT) -> None:
+    """Refuse work that needs such an array. Only asking for it finds a cap on address space."""
+    allocate(shape, dtype, way_out)
 
 
 def allocate_batches(

@@ -1,8 +1,9 @@
 """Rules for parameter values. scikit-learn's own are private."""
 
+import inspect
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -52,6 +53,10 @@ FRACTION = Rule(lambda value: _is_number(value, Real) and 0 <= value < 1, "a num
 FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
 ARRAY = Rule(is_sequence, "an array")
 PATH = Rule(lambda value: isinstance(value, str | os.PathLike), "a path")
+AMPLITUDE_RANGE = Rule(
+    lambda pair: sequence_of(POSITIVE).accepts(pair) and len(pair) == 2 and pair[0] <= pair[1],
+    "a pair (smallest, largest) of numbers above 0",
+)
 SIZE = COUNT | sequence_of(COUNT)
 
 SHARED_RULES = {
@@ -103,3 +108,12 @@ def check_agrees(name: str, value: Any, found: Any, source: str) -> None:
         return
     if np.size(value) not in (1, np.size(found)) or np.any(np.not_equal(value, found)):
         raise ValueError(f'{name}={value}, but {source} has {found}. Leave it at "auto".')
+
+
+def refuse_ignored(model: Any, names: Iterable[str], reason: str) -> None:
+    """Raise if one of these parameters was set, although it would have no effect."""
+    defaults = inspect.signature(type(model)).parameters
+    for name in names:
+        value = getattr(model, name)
+        if np.ndim(value) or value != defaults[name].default:
+            raise ValueError(f"{name} has no effect {reason}. Leave it at its default.")

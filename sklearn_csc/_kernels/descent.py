@@ -11,21 +11,21 @@ from .survey import Entries, seek, vector_start
 
 _START, _ATOM, _PATH, _ENTRY = range(4)  # the columns of the working set's members
 _VALUE, _PREVIOUS, _RATE = range(3)  # and of their state
-# A member's path: its whole atom, or the `Band`. Near a gap or an edge it is instead the number of
-# its chunks among the `Cutouts`, and the atom's column holds the first of them.
-_CLEAR, _GRAM = -1, -2
-_SHUFFLE_BLOCK = 512
-_RELAXATION = 1.3
+_CLEAR, _GRAM, _CUT = range(
+    3
+)  # a member's path: its whole atom, the `Neighbours`, or the `Cutouts`
+_SHUFFLE_BLOCK = 512  # members, whose cells stay in the cache
+_RELAXATION = 1.3  # overshooting a little makes up for the neighbours that have yet to move
 _GRAM_EFFORT = 3  # sweeps for each planned one, since they cost so little
 
 # Weights and the flat index of the first; offsets and the index of the first; the number of chunks.
 Stamp = tuple[np.ndarray, int, np.ndarray, int | np.intp, int]
 
 
-class Canvas(NamedTuple):
+class Residual(NamedTuple):
     """The residual, and all that it takes to lay one atom on it."""
 
-    residual: np.ndarray  # flat; zero where nothing is observed, except in ghosts
+    values: np.ndarray  # flat; zero where nothing is observed, except in ghosts
     observed: np.ndarray  # 1 or 0, for one sample or for each
     twins: np.ndarray
     packed: np.ndarray  # (K + 1, chunks * lanes): the atoms, then ones over an atom's extent
@@ -38,7 +38,7 @@ class Canvas(NamedTuple):
     crowding: int  # how often an atom longer than a circular signal can land on itself
 
 
-class Plan(NamedTuple):
+class Effort(NamedTuple):
     """How each sample descends in one round."""
 
     beta: np.ndarray
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
     momentum: np.ndarray
 
 
-class Band(NamedTuple):
+class Neighbours(NamedTuple):
     """The products of each member's atom with its neighbours', and of all with the residual.
 
     For long atoms in one axis, a member has far fewer neighbours than taps.
@@ -62,9 +62,10 @@ class Cutouts(NamedTuple):
 
     weights: np.ndarray
     offsets: np.ndarray
+    spans: np.ndarray  # (n, 2): each entry's first chunk, and its number of chunks
 
 
-Paths = tuple[Cutouts, Band]
+Paths = tuple[Cutouts, Neighbours]
 
 
 @inner_kernel
@@ -83,9 +84,9 @@ def _dot(values: np.ndarray, start: int, stamp: Stamp, width: tuple[int, ...]) -
 
 
 @inner_kernel
-def _subtract(canvas: Canvas, start: int, stamp: Stamp, amount: float) -> None:
+def _subtract(residual: Residual, start: int, stamp: Stamp, amount: float) -> None:
     weights, first_weight, offsets, first, count = stamp
-    values, width = canvas.residual, canvas.width
+    values, width = residual.values, residual.width
     for c in range(count):
         cell = start + offsets[np.uintp(first + c)]
         atom = load_narrow(weights, first_weight + c * len(width), width)
@@ -93,127 +94,133 @@ def _subtract(canvas: Canvas, start: int, stamp: Stamp, amount: float) -> None:
 
 
 @inner_kernel
-def _whole(canvas: Canvas, k: int) -> Stamp:
-    count = len(canvas.offsets)
-    return canvas.packed, np.intp(k) * canvas.packed.shape[1], canvas.offsets, np.intp(0), count
+def _whole(residual: Residual, k: int) -> Stamp:
+    count = len(residual.offsets)
+    return (
+        residual.packed,
+        np.intp(k) * residual.packed.shape[1],
+        residual.offsets,
+        np.intp(0),
+        count,
+    )
 
 
 @inner_kernel
-def _cutout(canvas: Canvas, cutouts: Cutouts, first: int, count: int) -> Stamp:
-    return cutouts.weights, first * len(canvas.width), cutouts.offsets, first, count
+def _cutout(residual: Residual, cutouts: Cutouts, first: int, count: int) -> Stamp:
+    return cutouts.weights, first * len(residual.width), cutouts.offsets, first, count
 
 
 @inner_kernel
-def _dot_whole(canvas: Canvas, start: int, k: int) -> float:
-    return _dot(canvas.residual, start, _whole(canvas, k), canvas.width)
+def _dot_whole(residual: Residual, start: int, k: int) -> float:
+    return _dot(residual.values, start, _whole(residual, k), residual.width)
 
 
 @inner_kernel
-def _subtract_whole(canvas: Canvas, start: int, k: int, amount: float) -> None:
-    _subtract(canvas, start, _whole(canvas, k), amount)
+def _subtract_whole(residual: Residual, start: int, k: int, amount: float) -> None:
+    _subtract(residual, start, _whole(residual, k), amount)
 
 
 @inner_kernel
 def _subtract_cutout(
-    canvas: Canvas, start: int, cutouts: Cutouts, first: int, count: int, amount: float
+    residual: Residual, start: int, cutouts: Cutouts, first: int, count: int, amount: float
 ) -> None:
-    _subtract(canvas, start, _cutout(canvas, cutouts, first, count), amount)
+    _subtract(residual, start, _cutout(residual, cutouts, first, count), amount)
 
 
 @inner_kernel
-def _is_clear(canvas: Canvas, start: int, origin: int) -> bool:
+def _is_clear(residual: Residual, start: int, origin: int) -> bool:
     """Whether every cell under a patch is observed."""
-    mask_start = start if len(canvas.observed) > canvas.sample_size else start - origin
-    if canvas.last_tap >= 0:
-        return canvas.observed[mask_start] * canvas.observed[mask_start + canvas.last_tap] > 0
-    extent = _whole(canvas, len(canvas.norms))
-    return _dot(canvas.observed, mask_start, extent, canvas.width) == canvas.n_taps
+    mask_start = start if len(residual.observed) > residual.sample_size else start - origin
+    if residual.last_tap >= 0:
+        return residual.observed[mask_start] * residual.observed[mask_start + residual.last_tap] > 0
+    extent = _whole(residual, len(residual.norms))
+    return _dot(residual.observed, mask_start, extent, residual.width) == residual.n_taps
 
 
 @inner_kernel
-def _count_places(canvas: Canvas, place: int) -> int:
+def _count_places(residual: Residual, place: int) -> int:
     count = 0
     while place >= 0:
-        count, place = count + 1, canvas.twins[place] if len(canvas.twins) else -1
+        count, place = count + 1, residual.twins[place] if len(residual.twins) else -1
     return count
 
 
 @inner_kernel
 def _cut(
-    canvas: Canvas, cutouts: Cutouts, first: int, start: int, origin: int, k: int
+    residual: Residual, cutouts: Cutouts, first: int, start: int, origin: int, k: int
 ) -> tuple[int, float]:
     """Cut out an atom in each place that it wraps round to. Returns the chunks, and its norm²."""
-    packed, offsets, width = canvas.packed, canvas.offsets, canvas.width
-    mask_origin = origin if len(canvas.observed) > canvas.sample_size else 0
+    packed, offsets, width = residual.packed, residual.offsets, residual.width
+    mask_origin = origin if len(residual.observed) > residual.sample_size else 0
     place, chunk, norm = start - origin, first, 0.0
     while place >= 0:
         for c in range(len(offsets)):
             atom = load_narrow(packed, k * packed.shape[1] + c * len(width), width)
-            atom *= load_narrow(canvas.observed, mask_origin + place + offsets[c], width)
+            atom *= load_narrow(residual.observed, mask_origin + place + offsets[c], width)
             store(cutouts.weights, chunk * len(width), atom)
             cutouts.offsets[chunk], square = origin + place + offsets[c] - start, total(atom * atom)
             chunk, norm = chunk + (square > 0), norm + square
-        place = canvas.twins[place] if len(canvas.twins) else -1
+        place = residual.twins[place] if len(residual.twins) else -1
     return chunk - first, norm
 
 
 @kernel
-def _new_cutouts(canvas: Canvas, n_places: int) -> Cutouts:
-    n_chunks = n_places * len(canvas.offsets)
-    weights = np.empty((n_chunks, len(canvas.width)), canvas.packed.dtype)
-    return Cutouts(weights, np.empty(n_chunks, np.intp))
+def _new_cutouts(residual: Residual, n_places: int, n_entries: int) -> Cutouts:
+    n_chunks = n_places * len(residual.offsets)
+    weights = np.empty((n_chunks, len(residual.width)), residual.packed.dtype)
+    return Cutouts(weights, np.empty(n_chunks, np.intp), np.empty((n_entries, 2), np.intp))
 
 
 @kernel
-def subtract_entries(canvas: Canvas, entries: Entries) -> None:
+def subtract_entries(residual: Residual, entries: Entries) -> None:
     """Subtract ``D z`` from the observed cells of the residual."""
-    cutouts = _new_cutouts(canvas, np.intp(1))
+    cutouts = _new_cutouts(residual, np.intp(1), np.intp(0))
     for i in range(len(entries.starts)):
         start, k = entries.starts[i], np.intp(entries.atoms[i])
-        origin = start - start % canvas.sample_size
-        if _is_clear(canvas, start, origin):
-            _subtract_whole(canvas, start, k, entries.values[i])
+        origin = start - start % residual.sample_size
+        if _is_clear(residual, start, origin):
+            _subtract_whole(residual, start, k, entries.values[i])
             continue
-        n_places = _count_places(canvas, start - origin)
-        if n_places * len(canvas.offsets) > len(cutouts.offsets):
-            cutouts = _new_cutouts(canvas, n_places)
-        count = _cut(canvas, cutouts, np.intp(0), start, origin, k)[0]
-        _subtract_cutout(canvas, start, cutouts, np.intp(0), count, entries.values[i])
+        n_places = _count_places(residual, start - origin)
+        if n_places * len(residual.offsets) > len(cutouts.offsets):
+            cutouts = _new_cutouts(residual, n_places, np.intp(0))
+        count = _cut(residual, cutouts, np.intp(0), start, origin, k)[0]
+        _subtract_cutout(residual, start, cutouts, np.intp(0), count, entries.values[i])
 
 
 @kernel
-def squared_norms(canvas: Canvas, samples: np.ndarray, norms: np.ndarray) -> None:
+def squared_norms(residual: Residual, samples: np.ndarray, norms: np.ndarray) -> None:
     """``‖r‖²`` of the chosen samples, summed in double precision."""
-    residual, observed, size = canvas.residual, canvas.observed, canvas.sample_size
-    lanes = lanes_of(residual)
+    observed, size, lanes = residual.observed, residual.sample_size, lanes_of(residual.values)
     for sample in samples:
         mask_origin = sample * size if len(observed) > size else 0
         norms[sample] = 0
         for block in range(0, size, 16 * lanes):
-            sums = splat(residual, 0)
+            sums = splat(observed, 0)
             for cell in range(block, min(block + 16 * lanes, size), lanes):
-                values = load(residual, sample * size + cell)
+                values = load(residual.values, sample * size + cell)
                 sums += values * values * load(observed, mask_origin + cell)
             norms[sample] += total(sums)
 
 
 @inner_kernel
-def _move(canvas: Canvas, paths: Paths, member: np.ndarray, amount: float) -> None:
-    cutouts, band = paths
+def _move(residual: Residual, paths: Paths, member: np.ndarray, amount: float) -> None:
+    cutouts, near = paths
     if member[_PATH] == _CLEAR:
-        _subtract_whole(canvas, member[_START], member[_ATOM], amount)
-    elif member[_PATH] != _GRAM:
-        _subtract_cutout(canvas, member[_START], cutouts, member[_ATOM], member[_PATH], amount)
+        _subtract_whole(residual, member[_START], member[_ATOM], amount)
+    elif member[_PATH] == _CUT:
+        span = cutouts.spans[member[_ENTRY]]
+        _subtract_cutout(residual, member[_START], cutouts, span[0], span[1], amount)
     else:
-        row = band.rows[member[_ENTRY]]
-        for j in range(0, row[1], lanes_of(band.products)):
-            change = load(band.products, row[2] + j) * amount
-            store(band.correlations, row[0] + j, load(band.correlations, row[0] + j) - change)
+        row = near.rows[member[_ENTRY]]
+        for j in range(0, row[1], lanes_of(near.products)):
+            change = load(near.products, row[2] + j) * amount
+            store(near.correlations, row[0] + j, load(near.correlations, row[0] + j) - change)
 
 
 @inner_kernel
 def _sweep(
-    canvas: Canvas,
+    residual: Residual,
     paths: Paths,
     members: np.ndarray,
     state: np.ndarray,
@@ -226,10 +233,11 @@ def _sweep(
     for i in range(len(members)):
         start, k, old = members[i, _START], members[i, _ATOM], state[i, _VALUE]
         if members[i, _PATH] == _CLEAR:
-            product = _dot_whole(canvas, start, k)
-        elif members[i, _PATH] != _GRAM:
-            stamp = _cutout(canvas, paths[0], k, members[i, _PATH])
-            product = _dot(canvas.residual, start, stamp, canvas.width)
+            product = _dot_whole(residual, start, k)
+        elif members[i, _PATH] == _CUT:
+            span = paths[0].spans[members[i, _ENTRY]]
+            stamp = _cutout(residual, paths[0], span[0], span[1])
+            product = _dot(residual.values, start, stamp, residual.width)
         else:
             product = paths[1].correlations[members[i, _ENTRY]]
         rate = relaxation * state[i, _RATE]
@@ -238,13 +246,13 @@ def _sweep(
         if new != old:
             state[i, _VALUE] = new
             moved += (new - old) * (new - old)
-            _move(canvas, paths, members[i], new - old)
+            _move(residual, paths, members[i], new - old)
     return moved
 
 
 @inner_kernel
 def _extrapolate(
-    canvas: Canvas, paths: Paths, members: np.ndarray, state: np.ndarray, momentum: float
+    residual: Residual, paths: Paths, members: np.ndarray, state: np.ndarray, momentum: float
 ) -> int:
     """Go on along the last steps, but not across zero. Drop what stays zero; count the rest."""
     kept = 0
@@ -253,7 +261,7 @@ def _extrapolate(
         new = old + momentum * (old - state[i, _PREVIOUS])
         new = new if new * old > 0 else old - old
         if new != old:
-            _move(canvas, paths, members[i], new - old)
+            _move(residual, paths, members[i], new - old)
         stays = (old != 0) | (state[i, _PREVIOUS] != 0)
         for column in range(4):
             members[kept, column] = members[i, column]
@@ -281,7 +289,7 @@ def _enlist(
     state: np.ndarray,
     found: np.ndarray,
     entries: Entries,
-    canvas: Canvas,
+    residual: Residual,
     origin: int,
 ) -> int:
     """Fill the working set, and count the places of its masked members.
@@ -300,29 +308,31 @@ def _enlist(
         start, k = entries.starts[entry], entries.atoms[entry]
         members[i, _START], members[i, _ATOM], members[i, _PATH] = start, k, _CLEAR
         state[i, _VALUE] = state[i, _PREVIOUS] = entries.values[entry]
-        state[i, _RATE] = 1 / canvas.norms[k]
-        if not _is_clear(canvas, start, origin):
-            members[i, _PATH] = 0
-            n_places += _count_places(canvas, start - origin)
+        state[i, _RATE] = 1 / residual.norms[k]
+        if not _is_clear(residual, start, origin):
+            members[i, _PATH] = _CUT
+            n_places += _count_places(residual, start - origin)
     return n_places
 
 
 @inner_kernel
 def _cut_members(
-    members: np.ndarray, state: np.ndarray, canvas: Canvas, cutouts: Cutouts, origin: int
+    members: np.ndarray, state: np.ndarray, residual: Residual, cutouts: Cutouts, origin: int
 ) -> None:
     first = np.intp(0)
     for i in range(len(members)):
-        if members[i, _PATH] != _CLEAR:
-            k = members[i, _ATOM]
-            count, norm = _cut(canvas, cutouts, first, members[i, _START], origin, k)
-            members[i, _ATOM], members[i, _PATH], first = first, count, first + count
-            state[i, _RATE] = 1 / max(canvas.crowding * norm, 1e-12 * canvas.norms[k])
+        if members[i, _PATH] == _CUT:
+            k, span = members[i, _ATOM], cutouts.spans[members[i, _ENTRY]]
+            count, norm = _cut(residual, cutouts, first, members[i, _START], origin, k)
+            span[0], span[1], first = first, count, first + count
+            state[i, _RATE] = 1 / max(residual.crowding * norm, 1e-12 * residual.norms[k])
 
 
 @kernel
-def _new_band(canvas: Canvas, entries: Entries, found: np.ndarray, gram: np.ndarray) -> Band:
-    """The band of some entries; an empty one if it would be no cheaper than the residual."""
+def _find_neighbours(
+    residual: Residual, entries: Entries, found: np.ndarray, gram: np.ndarray
+) -> Neighbours:
+    """The neighbours of some entries; none if they would be no cheaper than the residual."""
     starts, atoms, reach, lanes = entries.starts, entries.atoms, gram.shape[2] // 2, lanes_of(gram)
     rows = np.empty((len(found), 3), np.intp)
     low = high = size = 0
@@ -333,33 +343,35 @@ def _new_band(canvas: Canvas, entries: Entries, found: np.ndarray, gram: np.ndar
             high += 1
         rows[i, 0], rows[i, 1], rows[i, 2] = low, high - low, size
         size += -((low - high) // lanes) * lanes
-    n = len(found) if 3 * size < len(found) * canvas.packed.shape[1] else 0
-    band = Band(np.zeros(n + lanes, gram.dtype), rows[:n], np.zeros(size if n else 0, gram.dtype))
+    n = len(found) if 3 * size < len(found) * residual.packed.shape[1] else 0
+    near = Neighbours(
+        np.zeros(n + lanes, gram.dtype), rows[:n], np.zeros(size if n else 0, gram.dtype)
+    )
     for i in range(n):
         start, k = starts[found[i]], np.intp(atoms[found[i]])
-        band.correlations[i] = _dot_whole(canvas, start, k)
+        near.correlations[i] = _dot_whole(residual, start, k)
         for j in range(rows[i, 1]):
             other = found[rows[i, 0] + j]
-            band.products[rows[i, 2] + j] = gram[k, atoms[other], reach + starts[other] - start]
-    return band
+            near.products[rows[i, 2] + j] = gram[k, atoms[other], reach + starts[other] - start]
+    return near
 
 
 @kernel
 def descend(
-    canvas: Canvas,
+    residual: Residual,
     entries: Entries,
     awake: np.ndarray,
     pieces: np.ndarray,
     layout: Layout,
     gram: np.ndarray,
-    plan: Plan,
+    effort: Effort,
     positive: bool,
 ) -> None:
     """Coordinate descent on the entries in ``awake[a:b]``, for each piece ``(a, b)`` in turn.
 
     ``gram`` holds the overlaps of 1-D atoms, or nothing.
     """
-    real = canvas.residual.dtype.type
+    real = residual.values.dtype.type
     for piece in range(len(pieces)):
         vectors = awake[pieces[piece, 0] : pieces[piece, 1]]
         if not len(vectors):
@@ -371,44 +383,46 @@ def descend(
         found = np.empty(seek(entries.starts, start + count, first) - first, np.intp)
         n = _collect(found, entries.starts, vectors, layout)
         found = found[:n]
-        members, state = np.empty((n, 4), np.intp), np.empty((n, 3), canvas.residual.dtype)
-        n_places = _enlist(members, state, found, entries, canvas, origin)
-        cutouts = _new_cutouts(canvas, n_places)
-        _cut_members(members, state, canvas, cutouts, origin)
-        band = _new_band(canvas, entries, found[: n if len(gram) and not n_places else 0], gram)
-        for i in range(len(band.rows)):
+        members, state = np.empty((n, 4), np.intp), np.empty((n, 3), residual.values.dtype)
+        n_places = _enlist(members, state, found, entries, residual, origin)
+        cutouts = _new_cutouts(residual, n_places, n)
+        _cut_members(members, state, residual, cutouts, origin)
+        near = _find_neighbours(
+            residual, entries, found[: n if len(gram) and not n_places else 0], gram
+        )
+        for i in range(len(near.rows)):
             members[i, _PATH] = _GRAM
 
-        paths = cutouts, band
-        n_sweeps = plan.n_sweeps[sample] * (_GRAM_EFFORT if len(band.rows) else 1)
-        beta, before = real(plan.beta[sample]), real(0)
+        paths = cutouts, near
+        n_sweeps = effort.n_sweeps[sample] * (_GRAM_EFFORT if len(near.rows) else 1)
+        beta, before = real(effort.beta[sample]), real(0)
         for sweep in range(n_sweeps):
             relaxation = real(_RELAXATION if 0 < sweep < n_sweeps - 2 else 1)
-            moved = _sweep(canvas, paths, members[:n], state, beta, positive, relaxation)
+            moved = _sweep(residual, paths, members[:n], state, beta, positive, relaxation)
             if sweep % 2 == 1 and sweep < n_sweeps - 2:
-                momentum = real(plan.momentum[sample] if moved < before else 0)
-                n, before = _extrapolate(canvas, paths, members[:n], state, momentum), moved
+                momentum = real(effort.momentum[sample] if moved < before else 0)
+                n, before = _extrapolate(residual, paths, members[:n], state, momentum), moved
 
-        values = np.zeros(len(found), canvas.residual.dtype)
+        values = np.zeros(len(found), residual.values.dtype)
         for i in range(n):
             values[members[i, _ENTRY]] = state[i, _VALUE]
         for i, entry in enumerate(found):
             change = values[i] - entries.values[entry]
-            if len(band.rows) and change != 0:
+            if len(near.rows) and change != 0:
                 _subtract_whole(
-                    canvas, entries.starts[entry], np.intp(entries.atoms[entry]), change
+                    residual, entries.starts[entry], np.intp(entries.atoms[entry]), change
                 )
             entries.values[entry] = values[i]
 
 
 @kernel
-def add_patches(gradient: np.ndarray, canvas: Canvas, entries: Entries) -> None:
+def add_patches(gradient: np.ndarray, residual: Residual, entries: Entries) -> None:
     """The filter gradient of sparse codes, packed like the atoms: ``Σ z·(the patch under z)``."""
-    width = canvas.width
+    width = residual.width
     for i in range(len(entries.starts)):
-        for c in range(len(canvas.offsets)):
+        for c in range(len(residual.offsets)):
             cell = entries.atoms[i] * gradient.shape[1] + c * len(width)
-            patch = load_narrow(canvas.residual, entries.starts[i] + canvas.offsets[c], width)
+            patch = load_narrow(residual.values, entries.starts[i] + residual.offsets[c], width)
             store(gradient, cell, load_narrow(gradient, cell, width) + patch * entries.values[i])
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from .jit import kernel
-from .survey import Entries, seek
+from .survey import seek
 
 _CORRECTION = 0.3  # an entry this much weaker than a close neighbour only adjusts its shape
 
 
 @kernel
 def absorb(
-    entries: Entries,
+    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
     order: np.ndarray,
     shape: np.ndarray,
     row_lags: np.ndarray,
@@ -20,9 +20,9 @@ def absorb(
 ) -> np.ndarray:
     """Let each entry, strongest first, take over the neighbours that it explains.
 
-    Starts are flat indices in maps of ``shape``. ``shares[k, l, row, column]`` is how much of atom
-    l at that lag is added to atom k, or NaN if they are different waveforms. Returns the amplitude
-    of each event, and zero for the other entries.
+    Entries are sorted flat indices in maps of ``shape``, atoms and values. ``shares[k, l, row,
+    column]`` is how much of atom l at that lag is added to atom k, or NaN if they are different
+    waveforms. Returns the amplitude of each event, and zero for the other entries.
     """
     starts, atoms, values = entries
     amplitudes, is_free = np.zeros_like(values), np.ones(len(values), np.bool_)

@@ -28,7 +28,7 @@ N_COEFFICIENTS = 7
 N_STRIPS = 8
 
 
-class Step(NamedTuple):
+class StepWeights(NamedTuple):
     """The weights of one step. Each matrix stands beside its transpose."""
 
     filters: np.ndarray  # (K, taps)
@@ -68,7 +68,7 @@ def _operand(scratch: Operand, number: int, height: int, width: int) -> Operand:
 
 @kernel
 def _pool(
-    patches: Operand, counts: np.ndarray, step: Step, controls: Operand, scratch: Operand
+    patches: Operand, counts: np.ndarray, step: StepWeights, controls: Operand, scratch: Operand
 ) -> tuple[Operand, Operand, Operand]:
     """The responses, their squares and ``v``, in strips 0 to 2."""
     n_groups, n_filters = step.mixing.shape
@@ -105,7 +105,7 @@ def _horner(v: Any, polynomials: np.ndarray, k: int) -> tuple[Any, Any]:
 
 @kernel
 def _gains(
-    pooled: Operand, step: Step, controls: Operand, scratch: Operand
+    pooled: Operand, step: StepWeights, controls: Operand, scratch: Operand
 ) -> tuple[Operand, Operand]:
     """``h`` and ``spreading @ h``, in strips 3 and 4."""
     values, rows, columns = pooled
@@ -125,7 +125,7 @@ def add_field(
     field: np.ndarray,
     state: np.ndarray,
     layout: Layout,
-    step: Step,
+    step: StepWeights,
     controls: Controls,
     vectors: tuple[int, int],
     scratch: Operand,
@@ -148,7 +148,7 @@ def add_field(
 def sum_potentials(
     state: np.ndarray,
     layout: Layout,
-    step: Step,
+    step: StepWeights,
     controls: Controls,
     vectors: tuple[int, int],
     integrals: np.ndarray,
@@ -181,12 +181,12 @@ def sum_potentials(
 @kernel
 def pull_back(
     d_state: np.ndarray,
-    d_step: Step,
+    d_step: StepWeights,
     d_logs: np.ndarray,
     d_field: np.ndarray,
     state: np.ndarray,
     layout: Layout,
-    step: Step,
+    step: StepWeights,
     controls: Controls,
     n_vectors: int,
     for_filters: bool,

@@ -97,23 +97,3 @@ def unbin(d_maps: np.ndarray, d_out: np.ndarray, maps: np.ndarray, bins: np.ndar
                 code, cell = maps[sample, k, place], np.uintp(bins[place])
                 up, down = d_out[sample, 0, k, cell], d_out[sample, 1, k, cell]
                 d_maps[sample, k, place] += up * (code > 0) - down * (code < 0)
-
-
-@kernel
-def through_threshold(d_maps: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """Zero ``(n, K, P)`` gradients where the codes are zero; return those of soft thresholds."""
-    size, lanes = maps.shape[2], lanes_of(maps)
-    d_thresholds = np.zeros(maps.shape[1], maps.dtype)
-    for sample in range(len(maps)):
-        for k in range(maps.shape[1]):
-            origin, sums = (sample * maps.shape[1] + k) * size, splat(maps, 0)
-            for place in range(origin, origin + size - lanes + 1, lanes):
-                code = load(maps, place)
-                slope = where_greater(abs(code), 0, load(d_maps, place), 0)
-                store(d_maps, place, slope)
-                sums += where_greater(code, 0, slope, -slope)
-            d_thresholds[k] -= total(sums)
-            for place in range(size - size % lanes, size):
-                d_maps[sample, k, place] *= maps[sample, k, place] != 0
-                d_thresholds[k] -= d_maps[sample, k, place] * np.sign(maps[sample, k, place])
-    return d_thresholds

@@ -20,9 +20,9 @@ def _radii(atom_shape: Shape) -> Shape:
     return tuple(max(1, round(_RADII[len(atom_shape) - 1] * size)) for size in atom_shape)
 
 
-def baseline_reach(atom_shape: Shape) -> int:
-    """How far the baseline looks along the first axis, and a little more."""
-    return 5 * _radii(atom_shape)[0]
+def baseline_reach(atom_shape: Shape) -> Shape:
+    """How far the baseline looks along each axis, and a little more."""
+    return tuple(5 * radius for radius in _radii(atom_shape))
 
 
 def _smooth(

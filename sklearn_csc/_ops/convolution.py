@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import convolution as kernels
+from .._kernels.thresholds import shrink_rows
 from .._kernels.winograd import analyse as analyse_by_mixing
 from . import winograd
 from .geometry import Grid, Shape, code_shape, make_grid, spatial_axes
@@ -25,7 +26,7 @@ _BLOCK_CELLS = 1 << 18  # of padded samples: they stay in the cache
 _CALL_PRODUCTS = 1 << 28  # per kernel call: the unit of work for a thread, and for Ctrl-C
 
 
-class _Bank(NamedTuple):
+class _AtomGroup(NamedTuple):
     """Consecutive atoms, and the taps that they use."""
 
     rows: slice
@@ -33,14 +34,14 @@ class _Bank(NamedTuple):
     layout: kernels.Layout
 
 
-def _banks(grid: Grid, matrix: np.ndarray) -> list[_Bank]:
+def _groups(grid: Grid, matrix: np.ndarray) -> list[_AtomGroup]:
     """Group mostly zero atoms, such as dilated ones, by support, so that zeros cost nothing."""
     used = matrix != 0
     if 4 * np.count_nonzero(used) > used.size:
-        return [_Bank(slice(0, len(matrix)), np.arange(matrix.shape[1]), grid.layout)]
+        return [_AtomGroup(slice(0, len(matrix)), np.arange(matrix.shape[1]), grid.layout)]
     edges = [0, *(np.flatnonzero((used[1:] != used[:-1]).any(axis=1)) + 1).tolist(), len(used)]
     runs = ((slice(a, b), np.flatnonzero(used[a])) for a, b in itertools.pairwise(edges))
-    return [_Bank(r, t, grid.layout._replace(taps=grid.layout.taps[t])) for r, t in runs]
+    return [_AtomGroup(r, t, grid.layout._replace(taps=grid.layout.taps[t])) for r, t in runs]
 
 
 def _blocks(grid: Grid, n_samples: int) -> Iterator[slice]:
@@ -83,28 +84,28 @@ def analyse(
     shape = (len(signals), len(atoms), *grid.code_shape)
     maps = np.empty(shape, grid.dtype) if out is None else out
     betas, kind = np.full(len(atoms), beta, grid.dtype), THRESHOLDS[threshold]
-    prepare = _by_mixing if winograd.pays_off(grid, len(atoms)) else _by_banks
+    prepare = _by_mixing if winograd.pays_off(grid, len(atoms)) else _by_groups
     analyse_block = prepare(grid, atoms, betas, kind, run)
     for block in _blocks(grid, len(signals)):
         analyse_block(grid.embed(signals[block]), maps[block])
     return maps
 
 
-def _by_banks(
+def _by_groups(
     grid: Grid, atoms: np.ndarray, betas: np.ndarray, kind: int, run: Runner
 ) -> _Analyser:
     matrix = as_matrix(atoms, grid.dtype)
-    banks = [(bank, matrix[bank.rows].take(bank.taps, 1)) for bank in _banks(grid, matrix)]
+    groups = [(group, matrix[group.rows].take(group.taps, 1)) for group in _groups(grid, matrix)]
 
     def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
-        for bank, filters in banks:
-            flat = maps.reshape(-1)[bank.rows.start * bank.layout.map_size :]
+        for group, filters in groups:
+            flat = maps.reshape(-1)[group.rows.start * group.layout.map_size :]
             call = partial(
                 kernels.analyse,
                 buffer,
-                bank.layout,
+                group.layout,
                 filters,
-                betas[bank.rows],
+                betas[group.rows],
                 kind,
                 flat,
                 maps[0].size,
@@ -171,24 +172,26 @@ def pair_energies(signals: np.ndarray, atoms: np.ndarray, boundary: str) -> np.n
     return sums[: math.prod(shape)].reshape(shape)
 
 
-def apply_threshold(maps: np.ndarray, threshold: str, beta: float) -> np.ndarray:
-    """``P_β`` alone: the analysis of one long signal by a unit impulse."""
-    line, impulse = maps.reshape(1, 1, -1), np.ones((1, 1, 1))
-    return analyse(line, impulse, threshold=threshold, beta=beta).reshape(maps.shape)
+def shrink(maps: np.ndarray, threshold: str | None, beta: float | np.ndarray) -> np.ndarray:
+    """``P_β`` alone, in place on contiguous values. ``beta`` may hold one value for each map."""
+    betas = np.array(beta, maps.dtype, ndmin=1)
+    rows = maps.reshape(len(maps) * len(betas) if len(betas) > 1 else 1, -1)
+    shrink_rows(rows, betas, THRESHOLDS[threshold])
+    return maps
 
 
 def _pair_with_maps(
     kernel: Callable[..., None],
     grid: Grid,
     buffer: np.ndarray,
-    bank: _Bank,
+    group: _AtomGroup,
     matrix: np.ndarray,
     maps: np.ndarray,
 ) -> None:
-    flat = maps.ravel()[bank.rows.start * bank.layout.map_size :]
-    strip = grid.new_strip(bank.rows.stop - bank.rows.start)
+    flat = maps.ravel()[group.rows.start * group.layout.map_size :]
+    strip = grid.new_strip(group.rows.stop - group.rows.start)
     for vectors in _calls(grid, buffer, matrix):
-        kernel(buffer, bank.layout, matrix, flat, maps[0].size, vectors, strip)
+        kernel(buffer, group.layout, matrix, flat, maps[0].size, vectors, strip)
 
 
 def synthesise(
@@ -209,11 +212,11 @@ def synthesise(
         np.empty((len(maps), atoms.shape[1], *shape), grid.dtype),
         as_matrix(atoms, grid.dtype),
     )
-    banks = [(bank, matrix[bank.rows].T.take(bank.taps, 0)) for bank in _banks(grid, matrix)]
+    groups = [(group, matrix[group.rows].T.take(group.taps, 0)) for group in _groups(grid, matrix)]
     for block in _blocks(grid, len(maps)):
         buffer, codes = grid.zeros(len(maps[block])), np.ascontiguousarray(maps[block])
-        for bank, transposed in banks:
-            _pair_with_maps(kernels.synthesise, grid, buffer, bank, transposed, codes)
+        for group, transposed in groups:
+            _pair_with_maps(kernels.synthesise, grid, buffer, group, transposed, codes)
         grid.fold_ghosts(buffer)
         grid.extract(buffer, signals[block])
     return signals
@@ -229,14 +232,14 @@ def filter_gradient(
     """The derivative of ``⟨x, D z⟩`` in the entries of ``D`` that ``support`` flags."""
     grid = make_grid(signals.shape[1:], support.shape[2:], signals.dtype, boundary, stride)
     gradient = np.zeros((len(support), support[0].size), grid.dtype)
-    banks = _banks(grid, support.reshape(gradient.shape))
-    sums = [gradient[bank.rows].take(bank.taps, 1) for bank in banks]
+    groups = _groups(grid, support.reshape(gradient.shape))
+    sums = [gradient[group.rows].take(group.taps, 1) for group in groups]
     for block in _blocks(grid, len(signals)):
         buffer, codes = grid.embed(signals[block]), np.ascontiguousarray(maps[block])
-        for bank, part in zip(banks, sums, strict=True):
-            _pair_with_maps(kernels.add_filter_gradient, grid, buffer, bank, part, codes)
-    for bank, part in zip(banks, sums, strict=True):
-        gradient[bank.rows, bank.taps] = part
+        for group, part in zip(groups, sums, strict=True):
+            _pair_with_maps(kernels.add_filter_gradient, grid, buffer, group, part, codes)
+    for group, part in zip(groups, sums, strict=True):
+        gradient[group.rows, group.taps] = part
     return gradient.reshape(support.shape) * support
 
 

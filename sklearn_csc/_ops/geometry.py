@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -313,36 +313,3 @@ def make_grid(
     """The `Grid` for samples of shape ``(C, *spatial)``."""
     steps = per_axis(stride, len(atom_shape))
     return _cached_grid(tuple(sample_shape), tuple(atom_shape), dtype, boundary, steps, roomy)
-
-
-class Tile(NamedTuple):
-    """A span of one axis, with the halo that makes its middle exact. `take` cuts the first."""
-
-    outer: slice  # of the sample; past its ends where it wraps
-    inner: slice  # of the sample
-    kept: slice  # the same entries, counted within ``outer``
-
-    def take(self, signals: np.ndarray) -> np.ndarray:
-        if self.outer.start >= 0 and self.outer.stop <= signals.shape[2]:
-            return signals[:, :, self.outer]
-        return signals[:, :, np.arange(self.outer.start, self.outer.stop) % signals.shape[2]]
-
-
-def split_tiles(
-    shape: Shape, max_positions: int, halo: int, multiple: int = 1, wraps: bool = False
-) -> list[Tile]:
-    """Cut a sample into slabs of about ``max_positions`` that start at multiples of a stride."""
-    length, halo = shape[0], -(-halo // multiple) * multiple
-    n_tiles = -(-length // max(max_positions // math.prod(shape[1:]), 4 * halo, 1))
-    if n_tiles == 1 or (wraps and length % multiple):
-        return [Tile(*[slice(0, length)] * 3)]
-    thickness, tiles = -(-length // (n_tiles * multiple)) * multiple, []
-    for start in range(0, length, thickness):
-        stop = min(start + thickness, length)
-        first, last = start - halo, stop + halo
-        if not wraps:
-            first, last = max(first, 0), min(last, length)
-        tiles.append(
-            Tile(slice(first, last), slice(start, stop), slice(start - first, stop - first))
-        )
-    return tiles

@@ -11,6 +11,7 @@ from .._kernels import pooling as kernels
 from .._kernels.pooling import COUNT, PEAK, SUM, Cells
 from .._kernels.simd import n_lanes
 from .geometry import Shape, box_offsets, code_shape
+from .tiles import Tile, whole_box
 
 _OVERLAP = 0.25  # of a cell, on each side
 _SOFTENING = 0.01  # keeps the square root's slope finite at zero
@@ -40,47 +41,49 @@ def _windows(length: int, count: int) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=64)
 def _cells(
-    shape: Shape, grids: Shape, lanes: int, slab: tuple[int, int, int]
-) -> tuple[Cells, np.ndarray]:
-    """The cells of maps of ``shape``, and their areas.
+    shape: Shape, grids: Shape, lanes: int, spans: tuple[tuple[int, int, int], ...], held: Shape
+) -> Cells:
+    """The cells of maps of ``shape``, within an array of shape ``held``.
 
-    Only rows ``slab[0]`` to ``slab[1]`` are pooled, from an array that starts at row ``slab[2]``.
+    For each axis, ``spans`` has the start and the stop of what is pooled, and the array's start.
     """
-    places, counts, areas = [], [], []
+    places, counts = [], []
     for count in grids:
         for box in itertools.product(*(_windows(n, count) for n in shape)):
-            areas.append(math.prod(stop - start for start, stop in box))
-            own = (max(box[0][0], slab[0]) - slab[2], min(box[0][1], slab[1]) - slab[2])
-            *leading, (left, right) = own, *box[1:]
-            rows = [
-                np.arange(*ends) * math.prod(shape[axis + 1 :]) for axis, ends in enumerate(leading)
-            ]
+            *leading, (left, right) = (
+                (max(start, low) - origin, min(stop, high) - origin)
+                for (start, stop), (low, high, origin) in zip(box, spans, strict=True)
+            )
+            rows = [np.arange(*ends) * math.prod(held[i + 1 :]) for i, ends in enumerate(leading)]
             starts, columns = box_offsets(rows), np.arange(left, right, lanes)
             places.append(box_offsets([starts, columns]))
             counts.append(np.tile(np.minimum(right - columns, lanes), len(starts)))
-    first = np.cumsum([0, *map(len, places)])
-    return Cells(first, np.concatenate(places), np.concatenate(counts)), np.array(areas)
+    return Cells(np.cumsum([0, *map(len, places)]), np.concatenate(places), np.concatenate(counts))
 
 
-def _whole(shape: Shape, pooling: Pooling, dtype: np.dtype) -> tuple[Cells, np.ndarray]:
-    cells, areas = _cells(shape, pooling.grids, n_lanes(dtype), (0, shape[0], 0))
-    return cells, areas.astype(dtype)
+def _cells_in(maps: np.ndarray, pooling: Pooling, shape: Shape, tile: Tile) -> Cells:
+    spans = tuple((own.start, own.stop, held.start) for held, own in zip(*tile, strict=True))
+    return _cells(shape, pooling.grids, n_lanes(maps.dtype), spans, maps.shape[2:])
+
+
+@lru_cache(maxsize=64)
+def _areas(shape: Shape, grids: Shape, dtype: np.dtype) -> np.ndarray:
+    boxes = (
+        box for count in grids for box in itertools.product(*(_windows(n, count) for n in shape))
+    )
+    return np.array([math.prod(stop - start for start, stop in box) for box in boxes], dtype)
 
 
 def _cuts(pooling: Pooling, spreads: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.multiply.outer(spreads, pooling.cuts).astype(dtype)
 
 
-def pool_slab(
-    maps: np.ndarray,
-    pooling: Pooling,
-    spreads: np.ndarray,
-    shape: Shape,
-    slab: tuple[int, int, int],
+def pool_tile(
+    maps: np.ndarray, pooling: Pooling, spreads: np.ndarray, shape: Shape, tile: Tile
 ) -> np.ndarray:
-    """The statistics of one slab of maps whose whole shape is ``shape``."""
-    cells, areas = _cells(shape, pooling.grids, n_lanes(maps.dtype), slab)
-    sizes = (len(maps) * maps.shape[1], len(pooling.cuts), pooling.n_signs, len(areas))
+    """The statistics of one tile of maps whose whole shape is ``shape``."""
+    cells = _cells_in(maps, pooling, shape, tile)
+    sizes = (len(maps) * maps.shape[1], len(pooling.cuts), pooling.n_signs, len(cells.first) - 1)
     out = np.zeros((1 if pooling.sums_only else 3, *sizes), maps.dtype)
     kernels.pool(
         out, maps.reshape(-1), cells, _cuts(pooling, spreads, maps.dtype), pooling.sums_only
@@ -96,15 +99,15 @@ def _root(values: np.ndarray) -> np.ndarray:
 
 
 def to_features(
-    slabs: list[np.ndarray], pooling: Pooling, spreads: np.ndarray, shape: Shape
+    tiles: list[np.ndarray], pooling: Pooling, spreads: np.ndarray, shape: Shape
 ) -> np.ndarray:
-    """Join the slabs' statistics into rows of dimensionless, square-rooted features."""
-    dtype = slabs[0].dtype
-    areas, units = _whole(shape, pooling, dtype)[1], spreads.astype(dtype)[:, None, None, None]
-    parts = [sum(slab[SUM] for slab in slabs) / (areas * units)]
+    """Join the tiles' statistics into rows of dimensionless, square-rooted features."""
+    dtype = tiles[0].dtype
+    areas, units = _areas(shape, pooling.grids, dtype), spreads.astype(dtype)[:, None, None, None]
+    parts = [sum(tile[SUM] for tile in tiles) / (areas * units)]
     if not pooling.sums_only:
-        parts.append(sum(slab[COUNT] for slab in slabs) / areas)
-        parts.append(np.max([slab[PEAK, :, :, :1] for slab in slabs], axis=0) / units)
+        parts.append(sum(tile[COUNT] for tile in tiles) / areas)
+        parts.append(np.max([tile[PEAK, :, :, :1] for tile in tiles], axis=0) / units)
     return _root(np.concatenate(parts, axis=2)).reshape(len(parts[0]), -1)
 
 
@@ -116,7 +119,9 @@ def features_gradient(
     spreads: np.ndarray,
 ) -> np.ndarray:
     """Pull a gradient in the features of a ``sums_only`` pooling back to the maps."""
-    cells, areas = _whole(maps.shape[2:], pooling, maps.dtype)
+    shape = maps.shape[2:]
+    cells = _cells_in(maps, pooling, shape, Tile(whole_box(shape), whole_box(shape)))
+    areas = _areas(shape, pooling.grids, maps.dtype)
     d_sums = (d_features / (2 * (features + _SOFTENING))).reshape(*maps.shape[:2], -1, len(areas))
     d_sums /= areas * spreads.astype(maps.dtype)[:, None, None]
     d_sums = d_sums.reshape(-1, len(pooling.cuts), pooling.n_signs, len(areas))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .geometry import Shape, Tile
+from .geometry import Shape
+from .tiles import Box, Tile, corner
 
 
 class Codes(NamedTuple):
-    """The non-zeros of a batch's code maps, sorted by sample and position."""
+    """The non-zeros of a batch's code maps, in any order."""
 
     samples: np.ndarray
     atoms: np.ndarray
@@ -34,13 +35,13 @@ class Codes(NamedTuple):
         """Each sample's maps, flattened in C order."""
         columns = np.ravel_multi_index((self.atoms, *self.positions.T), self.shape[1:])
         shape = self.shape[0], math.prod(self.shape[1:])
-        # Sorted by position already, the entries need only a radix sort by atom.
+        # The solvers give entries by position, so a radix sort by atom spares SciPy a full one.
         order = np.argsort(self.atoms.astype(np.min_scalar_type(self.shape[1])), kind="stable")
         return sparse.csr_matrix((self.values[order], (self.samples[order], columns[order])), shape)
 
     @classmethod
     def from_rows(cls, rows: sparse.csr_matrix, shape: Shape) -> "Codes":
-        """The inverse of `to_rows`, except that the entries are not sorted."""
+        """The inverse of `to_rows`."""
         found = rows.tocoo()
         atoms, *positions = np.unravel_index(found.col, shape[1:])
         return cls(found.row, atoms, np.stack(positions, axis=-1), found.data, shape)
@@ -48,21 +49,27 @@ class Codes(NamedTuple):
     @classmethod
     def join(cls, parts: list["Codes"], code_shape: Shape) -> "Codes":
         """The codes of whole maps, from those of their tiles."""
-        columns = zip(*(part[:4] for part in parts), strict=True)
-        joined = cls._make([*map(np.concatenate, columns), (*parts[0].shape[:2], *code_shape)])
-        is_sorted = len(parts) == 1 or joined.shape[0] == 1
-        return joined if is_sorted else joined.select(np.argsort(joined.samples, kind="stable"))
-
-    def moved(self, rows: int) -> "Codes":
-        """Shifted along the first spatial axis."""
-        shift = np.eye(self.positions.shape[1], dtype=np.intp)[0] * rows
-        return self._replace(positions=self.positions + shift) if rows else self
-
-    def within(self, tile: Tile) -> "Codes":
-        """From the codes of a tile with its halo, the tile's own, placed in the sample."""
-        rows = self.positions[:, 0]
-        is_own = (tile.kept.start <= rows) & (rows < tile.kept.stop)
-        return (self if is_own.all() else self.select(is_own)).moved(tile.outer.start)
+        return cls(
+            np.concatenate([part.samples for part in parts]),
+            np.concatenate([part.atoms for part in parts]),
+            np.concatenate([part.positions for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            (*parts[0].shape[:2], *code_shape),
+        )
 
     def select(self, index: np.ndarray) -> "Codes":
-        return Codes._make([*(part[index] for part in self[:4]), self.shape])
+        columns = self.samples, self.atoms, self.positions, self.values
+        return Codes._make([*(column[index] for column in columns), self.shape])
+
+    def inside(self, box: Box) -> "Codes":
+        is_inside = np.ones(len(self.values), bool)
+        for places, span in zip(self.positions.T, box, strict=True):
+            is_inside &= (span.start <= places) & (places < span.stop)
+        return self if is_inside.all() else self.select(is_inside)
+
+    def shifted(self, offsets: np.ndarray) -> "Codes":
+        return self._replace(positions=self.positions + offsets) if offsets.any() else self
+
+    def kept_by(self, tile: Tile) -> "Codes":
+        """From the codes of a tile with its halo, the tile's own, placed in the sample."""
+        return self.inside(tile.kept).shifted(corner(tile.outer))

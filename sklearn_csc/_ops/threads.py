@@ -1,13 +1,16 @@
 """Threads that share the work on one large sample."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 Runner = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+# Yields ``function(batch, run=…)`` for each batch in order, perhaps from other machines.
+Mapper = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
+Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many items
 
 
 def run_serially(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

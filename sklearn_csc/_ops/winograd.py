@@ -1,6 +1,7 @@
 """Planning Winograd's minimal filtering, for layers with many channels and small atoms."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,33 +28,38 @@ def _evaluate(n_points: int, n_coefficients: int) -> np.ndarray:
     return np.vstack([finite, np.eye(n_coefficients)[-1]])
 
 
-def plan_transform(grid: Grid, atoms: np.ndarray) -> Transform:
+@lru_cache(maxsize=64)
+def _plan_rows(grid: Grid) -> Transform:
+    """All that does not depend on the atoms. Its ``filters`` only mixes their rows."""
     size = grid.atom_shape[0]
     height = min(_HEIGHT, len(_POINTS) + 2 - size)
-    n_mixtures = height + size - 1
-    rows = np.moveaxis(atoms, 2, 0).reshape(size, len(atoms), -1)
-    matrices = (
-        np.linalg.inv(_evaluate(n_mixtures, n_mixtures)).T,
-        np.tensordot(_evaluate(n_mixtures, size), rows, 1),
-        _evaluate(n_mixtures, height).T,
-    )
-    pitch = math.prod(grid.plane_shape[1:])
+    n_mixtures, pitch = height + size - 1, math.prod(grid.plane_shape[1:])
     along, channels = np.arange(0, pitch, grid.lanes), np.arange(grid.n_channels)
-    mixed_pitch = len(along) * grid.lanes
     chunk = max(1, STRIP * grid.shape[0] // len(grid.layout.starts))
     mixed_plane = (chunk * len(along) + 1 | 1) * grid.lanes
-    sources, targets = (
-        np.pad(
-            cells := box_offsets([channels * plane, along]), (0, -len(cells) % TILE_WIDTH), "edge"
-        )
-        for plane in (grid.plane_size, mixed_plane)
-    )
+
+    def row_vectors(plane_size: int) -> np.ndarray:
+        cells = box_offsets([channels * plane_size, along])
+        return np.pad(cells, (0, -len(cells) % TILE_WIDTH), "edge")
+
     in_row = grid.layout.taps.reshape(grid.n_channels, size, -1)[0, 0]
-    tables = sources, targets, box_offsets([channels * mixed_plane, in_row])
-    sizes = grid.shape[0], pitch, mixed_pitch, chunk
-    return Transform._make(
-        [*(np.array(m, grid.dtype, order="C") for m in matrices), *tables, *sizes]
+    return Transform(
+        mix_in=np.linalg.inv(_evaluate(n_mixtures, n_mixtures)).T.astype(grid.dtype, order="C"),
+        filters=_evaluate(n_mixtures, size),
+        mix_out=_evaluate(n_mixtures, height).T.astype(grid.dtype, order="C"),
+        sources=row_vectors(grid.plane_size),
+        targets=row_vectors(mixed_plane),
+        taps=box_offsets([channels * mixed_plane, in_row]),
+        n_rows=grid.shape[0],
+        pitch=pitch,
+        mixed_pitch=len(along) * grid.lanes,
+        chunk=chunk,
     )
+
+
+def plan_transform(grid: Grid, atoms: np.ndarray) -> Transform:
+    plan, rows = _plan_rows(grid), np.moveaxis(atoms, 2, 0).reshape(atoms.shape[2], len(atoms), -1)
+    return plan._replace(filters=np.tensordot(plan.filters, rows, 1).astype(grid.dtype, order="C"))
 
 
 def new_scratch(grid: Grid, transform: Transform) -> tuple[np.ndarray, np.ndarray]:

@@ -5,10 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._estimators.base import SignalEstimator
+from .._estimators.denoiser import GradientFlowDenoiser
+from .._estimators.layered_base import LayeredEstimator
 from .._inputs.parameters import COUNT, NONE, check_values
-from .._inputs.signals import as_numbers, channels_first
+from .._inputs.reading import as_numbers
+from .._ops.arrays import channels_first
 from ..theory import effective_dictionary
-from ._canvas import check_has, check_index, draw_image, get_axes
+from ._panels import check_has, check_index, draw_image, get_axes
 
 _MAX_TRACES = 8  # 1-D atoms with more channels are drawn as images
 _TRACE_ASPECT = 3
@@ -98,7 +102,7 @@ class AtomsDisplay:
 
 def _atoms_of(estimator: Any, layer: int, limit: int | None) -> tuple[np.ndarray, int | None]:
     inner = getattr(estimator, "estimator_", None)
-    if hasattr(inner, "channel_axis"):
+    if isinstance(inner, SignalEstimator):
         return _atoms_of(inner, layer, limit)
     channel_axis = getattr(estimator, "channel_axis", None)
     if inner is not None:  # a learner of flattened patches
@@ -110,10 +114,10 @@ def _atoms_of(estimator: Any, layer: int, limit: int | None) -> tuple[np.ndarray
         banks = [np.reshape(getattr(inner, name), (-1, *shape))]
     else:
         check_has(estimator, "components_", AtomsDisplay)
-        is_stack = hasattr(estimator, "strides_") or hasattr(estimator, "mixing_")
+        is_stack = isinstance(estimator, LayeredEstimator | GradientFlowDenoiser)
         banks = estimator.components_ if is_stack else [estimator.components_]
     layer = check_index(layer, len(banks), "layer")
-    if layer == 0 or not hasattr(estimator, "strides_"):
+    if layer == 0 or not isinstance(estimator, LayeredEstimator):
         return banks[layer][:limit], channel_axis
     first, *deeper = *banks[:layer], banks[layer][:limit]
     strides = estimator.strides_[: layer + 1]

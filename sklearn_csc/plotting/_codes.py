@@ -4,8 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._estimators.layered_base import LayeredEstimator
 from .._inputs.parameters import COUNT, check_values
-from ._canvas import (
+from ._panels import (
     check_has,
     check_index,
     draw_sample,
@@ -102,7 +103,7 @@ class CodesDisplay:
         display : CodesDisplay
         """
         check_has(estimator, "encode", cls)
-        X, is_layered = pick_sample(X, sample), hasattr(estimator, "strides_")
+        X, is_layered = pick_sample(X, sample), isinstance(estimator, LayeredEstimator)
         layers = estimator.encode(X) if is_layered else [estimator.encode(X)]
         layer, stride = check_index(layer, len(layers), "layer"), 1
         if is_layered:

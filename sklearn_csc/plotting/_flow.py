@@ -8,7 +8,7 @@ from numpy.polynomial.polynomial import polyval
 from scipy.integrate import cumulative_trapezoid
 
 from .._inputs.parameters import POSITIVE, check_values
-from ._canvas import (
+from ._panels import (
     check_has,
     check_index,
     count_on_x,

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._canvas import (
+from ._panels import (
     check_has,
     count_on_x,
     draw_sample,

@@ -9,7 +9,7 @@ import numpy as np
 from .._inputs import parameters as rules
 from .._inputs.parameters import per_layer
 from . import _guarantees as guarantees
-from ._model import Model, read_model
+from ._model import Stack, read_model
 from ._premises import Premises, read_noise, read_premises
 from ._records import Certificate
 
@@ -20,11 +20,11 @@ _RULES = {
 }
 
 
-def _own_threshold(model: Model) -> str:
+def _own_threshold(model: Stack) -> str:
     return model.setting("threshold", "nonnegative" if model.setting("positive") else "soft")
 
 
-def _read_betas(beta: Any, model: Model, pursuit: str) -> list[guarantees.Betas]:
+def _read_betas(beta: Any, model: Stack, pursuit: str) -> list[guarantees.Betas]:
     """Each layer's least and greatest β, or None where the guarantee is to choose."""
     own = model.setting("pursuit") or _CODER_PURSUITS.get(model.setting("algorithm"))
     if beta is None and own == pursuit:

@@ -8,15 +8,14 @@ import numpy as np
 
 from .._inputs import parameters as rules
 from .._inputs.parameters import per_layer
-from .._inputs.signals import check_atoms_match, read_signals
-from .._models.greedy import Limits, refit_support, solve_greedily, stripe_counts
-from .._models.working_set import Dictionary
-from .._ops.convolution import analyse, synthesise
+from .._inputs.reading import check_atoms_match, read_signals
+from .._models.sparse.greedy import Limits, refit_support, solve_greedily
 from .._ops.geometry import stripe_shape
 from .._ops.sparse import Codes
-from ..datasets import _expand
+from .._ops.stripes import stripe_counts
+from .._problem.operators import Chain, Dictionary
 from ._measures import compose, most_nonzeros
-from ._model import Model, read_plain_model
+from ._model import Stack, read_plain_model
 
 _RULES = {"max_stripe_nonzeros": rules.COUNT, "max_error": rules.NONNEGATIVE}
 _PRUNED_SHARE = 8  # one in this many of the offending non-zeros goes in each round
@@ -53,12 +52,11 @@ class DeepCodes:
 class _Problem:
     """One set of constraints. Its methods take one sample, as ``(1, C, *spatial)``."""
 
-    def __init__(self, model: Model, limits: list[Limits], dtype: np.dtype) -> None:
-        self.model, self.limits, self.dtype = model, limits, dtype
-        self.stripes = [
-            stripe_shape(atoms.shape[2:], stride)
-            for atoms, stride in zip(model.atoms, model.strides, strict=True)
-        ]
+    def __init__(self, model: Stack, limits: list[Limits], dtype: np.dtype) -> None:
+        self.limits, self.dtype = limits, dtype
+        layers = zip(model.atoms, model.strides, strict=True)
+        self.dictionaries = [Dictionary(atoms, "circular", stride) for atoms, stride in layers]
+        self.stripes = [stripe_shape(d.atom_shape, d.stride) for d in self.dictionaries]
         atoms, stride = compose(model)
         self.effective = Dictionary(atoms, "circular", stride)
 
@@ -74,8 +72,8 @@ class _Problem:
 
     def _candidates(self, signal: np.ndarray) -> Iterator[list[np.ndarray]]:
         layered = [signal]
-        for i, (atoms, stride) in enumerate(zip(*self.model[:2], strict=True)):
-            layered.append(self._pursue(Dictionary(atoms, "circular", stride), layered[-1], i, i))
+        for i, dictionary in enumerate(self.dictionaries):
+            layered.append(self._pursue(dictionary, layered[-1], i, i))
         yield self._project(signal, layered[-1])
         if len(self.limits) > 1:
             yield self._project(signal, self._pursue(self.effective, signal, -1, 0))
@@ -100,7 +98,7 @@ class _Problem:
         """Fit the last layer to the signal, and thin it until all that it synthesises is sparse."""
         while True:
             last = refit_support(self.effective, signal, Codes.from_maps(last)).to_maps()
-            codes = _expand(last, *self.model[:2])[1:]
+            codes = Chain(self.dictionaries).stages(last)[1:]
             offenders = np.flatnonzero(self._crowded(codes) & (last != 0))
             if not len(offenders):
                 return codes
@@ -112,8 +110,8 @@ class _Problem:
         blame = np.zeros(codes[0].shape)
         for i, (maps, stripe) in enumerate(zip(codes, self.stripes, strict=True)):
             if i:
-                support = (self.model.atoms[i] != 0).astype(float)
-                blame = analyse(blame, support, "circular", self.model.strides[i])
+                support = (self.dictionaries[i].atoms != 0).astype(float)
+                blame = self.dictionaries[i]._replace(atoms=support).adjoint(blame)
             counts = stripe_counts(np.count_nonzero(maps, axis=1), stripe)
             blame += stripe_counts(counts > self.limits[i].stripe_nonzeros, stripe)[:, None]
         return blame > 0
@@ -121,8 +119,7 @@ class _Problem:
     def _check(self, signal: np.ndarray, codes: list[np.ndarray]) -> DeepCodes:
         rows = []
         for i, (above, maps) in enumerate(zip([signal, *codes], codes, strict=False)):
-            atoms, stride = self.model.atoms[i], self.model.strides[i]
-            made = synthesise(maps.astype(float), atoms, "circular", stride)
+            made = self.dictionaries[i].forward(maps.astype(float))
             error, sparsity = np.linalg.norm(above - made), most_nonzeros(maps, self.stripes[i])
             is_sparse = np.less_equal(sparsity, self.limits[i].stripe_nonzeros or 0)
             rows.append((sparsity, error, is_sparse, error <= self._allowed(above, i)))

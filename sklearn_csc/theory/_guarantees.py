@@ -13,7 +13,7 @@ _SOFT_SHARE = 0.01  # of the interval: soft thresholding's error grows with β
 _NOISELESS_BETA = 1e-4  # of the smallest amplitude: the lasso needs a penalty above 0
 
 
-class Step(NamedTuple):
+class Promise(NamedTuple):
     """The sparsity that a guarantee allows, and what it promises below that."""
 
     sparsity_bound: float
@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
 
 Betas = tuple[float, float] | None  # the least and the greatest over a layer's atoms
-Rule = Callable[[Premises, float, float | None], Step]
+Guarantee = Callable[[Premises, float, float | None], Promise]
 
 
 def _sparsity_bound(coherence: float, divisor: int, headroom: float = 1.0) -> float:
@@ -46,32 +46,32 @@ def _outside(beta: float, low: float, high: float) -> str:
     )
 
 
-def stability(layer: Premises, error: float, beta: float | None) -> Step:
+def stability(layer: Premises, error: float, beta: float | None) -> Promise:
     """Two codes that are this sparse differ by no more than their signals do, times a gain."""
     if not _holds(layer, bound := _sparsity_bound(layer.coherence, 2)):
-        return Step(bound)
+        return Promise(bound)
     error /= math.sqrt(1 - (2 * layer.stripe - 1) * layer.coherence)
-    return Step(bound, error, error, error == 0)
+    return Promise(bound, error, error, error == 0)
 
 
-def thresholding(layer: Premises, error: float, beta: float | None, shrinks: bool) -> Step:
+def thresholding(layer: Premises, error: float, beta: float | None, shrinks: bool) -> Promise:
     """β must part the largest response off the support from the smallest on it."""
     leak = layer.coherence * layer.largest  # from one neighbour
     bound = _sparsity_bound(layer.coherence, 2, (layer.smallest - 2 * error) / layer.largest)
     if not _holds(layer, bound):
-        return Step(bound)
+        return Promise(bound)
     deviation = error + (layer.stripe - 1) * leak
     low, high = deviation + leak, layer.smallest - deviation
     if beta is None:
         beta = low + (high - low) * (_SOFT_SHARE if shrinks else 0.5)
     entry = deviation + shrinks * beta
     objection = "" if low < beta < high else _outside(beta, low, high)
-    return Step(bound, math.sqrt(layer.patch) * entry, entry, True, beta, (low, high), objection)
+    return Promise(bound, math.sqrt(layer.patch) * entry, entry, True, beta, (low, high), objection)
 
 
 def basis_pursuit(
     layer: Premises, error: float, beta: float | None, is_noisy: bool, nonnegative: bool
-) -> Step:
+) -> Promise:
     """The lasso on the true support is the lasso, if no other atom's correlation reaches β.
 
     On that support entries move by at most ``gain·(ε + β)``, with ``gain = 1/(1 − (s − 1)μ)``, so
@@ -79,7 +79,7 @@ def basis_pursuit(
     which at ``β = 4ε`` gives the bound ``7.5ε``.
     """
     if not _holds(layer, bound := _sparsity_bound(layer.coherence, 3 if is_noisy else 2)):
-        return Step(bound)
+        return Promise(bound)
     if is_noisy:
         gain, low = 1.5, 4 * error
         beta = low if beta is None else beta
@@ -96,14 +96,14 @@ def basis_pursuit(
     objection = "" if is_admissible else _outside(beta, low, math.inf)
     if nonnegative and not is_exact:  # otherwise the constraint is idle, and the proof stands
         objection = f"an error of {entry:.3g} could push a non-negative code against zero"
-    return Step(
+    return Promise(
         bound, math.sqrt(layer.patch) * entry, entry, is_exact, beta, (low, math.inf), objection
     )
 
 
 def chain(
     name: str,
-    rule: Rule,
+    guarantee: Guarantee,
     layers: Sequence[Premises],
     error: float,
     betas: Sequence[Betas] | None = None,
@@ -114,28 +114,35 @@ def chain(
         reasons = list(layer.objections)
         if all(records):
             extremes = (betas[i] if betas else None) or (None, None)
-            least, step = (rule(layer, error, beta) for beta in extremes)  # errors grow with β
-            step = step._replace(objection=step.objection or least.objection)
-            if not _holds(layer, step.sparsity_bound):
+            least, promise = (
+                guarantee(layer, error, beta) for beta in extremes
+            )  # errors grow with β
+            promise = promise._replace(objection=promise.objection or least.objection)
+            if not _holds(layer, promise.sparsity_bound):
                 noise = f" and an input error of {error:.3g}" if error and betas else ""
                 reasons.append(
-                    f"its stripe sparsity {layer.stripe} is not below {step.sparsity_bound:.3g}, "
-                    f"the bound for a coherence of {layer.coherence:.3g}{noise}"
+                    f"its stripe sparsity {layer.stripe} is not below {promise.sparsity_bound:.3g},"
+                    f" the bound for a coherence of {layer.coherence:.3g}{noise}"
                 )
         else:
-            step = Step(math.nan, objection=f"it builds on layer {i}")
-        reason = ", and ".join(filter(None, [*reasons, step.objection]))
+            promise = Promise(math.nan, objection=f"it builds on layer {i}")
+        reason = ", and ".join(filter(None, [*reasons, promise.objection]))
         record = LayerCertificate(
-            i + 1, layer.coherence, layer.stripe, step.sparsity_bound, reason, step.beta_interval
+            i + 1,
+            layer.coherence,
+            layer.stripe,
+            promise.sparsity_bound,
+            reason,
+            promise.beta_interval,
         )
         if not reason:
-            error = step.error_bound
+            error = promise.error_bound
             record = replace(
                 record,
-                beta=step.beta,
+                beta=promise.beta,
                 error_bound=error,
-                entry_bound=step.entry_bound,
-                exact_support=step.exact_support,
+                entry_bound=promise.entry_bound,
+                exact_support=promise.exact_support,
             )
         records.append(record)
     return Certificate(name, tuple(records))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._inputs import parameters as rules
-from .._inputs.signals import as_numbers, channels_back, check_finite, read_atoms
-from .._models.greedy import cross_talk, stripe_counts, window_sums
+from .._inputs.reading import as_numbers, check_finite, read_atoms
+from .._ops.arrays import channels_back
 from .._ops.convolution import synthesise, unit_norm
 from .._ops.geometry import Shape, stripe_shape
-from ._model import Model, read_plain_model, read_size
+from .._ops.stripes import cross_talk, stripe_counts, window_sums
+from ._model import Stack, read_plain_model, read_size
 
 Size = int | Sequence[int]
 
@@ -39,7 +40,7 @@ def largest_norm(maps: np.ndarray, window: Shape) -> float:
     return peak * math.sqrt(window_sums(np.square(values / peak).sum(axis=1), window).max())
 
 
-def compose(model: Model) -> tuple[np.ndarray, Shape]:
+def compose(model: Stack) -> tuple[np.ndarray, Shape]:
     """The atoms of ``D₁⋯D_K`` as ``(K, C, *atom)``, and their stride."""
     atoms, step = model.atoms[0], np.array(model.strides[0])
     for deeper, stride in zip(model.atoms[1:], model.strides[1:], strict=True):

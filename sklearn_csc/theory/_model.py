@@ -3,15 +3,18 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._estimators.coder import ConvSparseCoder
+from .._estimators.layered_base import LayeredEstimator
 from .._inputs import parameters as rules
 from .._inputs.parameters import per_layer
-from .._inputs.signals import read_atoms
+from .._inputs.reading import read_atoms
 from .._ops.geometry import Shape, per_axis
 
 
-class Model(NamedTuple):
+class Stack(NamedTuple):
     """A stack of layers. ``atoms`` holds float64 arrays of shape ``(K_i, K_{i-1}, *atom)``."""
 
     atoms: list[np.ndarray]
@@ -42,11 +45,11 @@ def _is_stack(dictionaries: Any) -> bool:
     return len(shapes[0]) > 1 and (are_arrays or len(set(shapes)) > 1)
 
 
-def read_model(model: Any, channel_axis: int | None, stride: Any) -> Model:
+def read_model(model: Any, channel_axis: int | None, stride: Any) -> Stack:
     """Validate one dictionary, a list of them, or a fitted estimator."""
-    estimator = model if hasattr(model, "fit") else None
+    estimator = model if isinstance(model, BaseEstimator) else None
     if estimator is not None:
-        if not hasattr(estimator, "boundary"):
+        if not isinstance(estimator, ConvSparseCoder | LayeredEstimator):
             raise ValueError(
                 f"{type(estimator).__name__} is no convolutional sparse model. Pass dictionaries, "
                 "a ConvSparseCoder or a layered estimator."
@@ -66,7 +69,7 @@ def read_model(model: Any, channel_axis: int | None, stride: Any) -> Model:
     rank = atoms[0].ndim - 2
     strides = [read_size(step, rank, "stride") for step in per_layer(stride, len(atoms), "stride")]
     dtype = np.result_type(*atoms)
-    result = Model([a.astype(float) for a in atoms], strides, channel_axis, dtype, estimator)
+    result = Stack([a.astype(float) for a in atoms], strides, channel_axis, dtype, estimator)
     for i in range(1, len(atoms) if result.setting("link_") is None else 0):
         if (atoms[i].ndim - 2, atoms[i].shape[1]) != (rank, len(atoms[i - 1])):
             raise ValueError(
@@ -76,7 +79,7 @@ def read_model(model: Any, channel_axis: int | None, stride: Any) -> Model:
     return result
 
 
-def read_plain_model(model: Any, channel_axis: int | None, stride: Any) -> Model:
+def read_plain_model(model: Any, channel_axis: int | None, stride: Any) -> Stack:
     """`read_model`, for what is only defined when ``Γ_{i−1} = D_i Γ_i``."""
     result = read_model(model, channel_axis, stride)
     if len(result.atoms) > 1 and result.setting("link_") is not None:

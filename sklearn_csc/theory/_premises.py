@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs import parameters as rules
-from .._inputs.signals import as_numbers, channels_first, check_finite
-from .._models.greedy import cross_talk
+from .._inputs.reading import as_numbers, check_finite
+from .._ops.arrays import channels_first
 from .._ops.convolution import synthesise, unit_norm
 from .._ops.geometry import Shape, stripe_shape
-from ..datasets import _AMPLITUDE_RANGE
+from .._ops.stripes import cross_talk
 from ._measures import coherence, largest_norm, most_nonzeros
-from ._model import Model
+from ._model import Stack
 from ._records import CodeProfile
 
 _TOLERANCE = 1e-5  # relative; it lets float32 atoms and codes pass
 _PROFILE_RULES = {
     "stripe_sparsity": rules.COUNT,
-    "amplitude_range": rules.NONE | _AMPLITUDE_RANGE,
+    "amplitude_range": rules.NONE | rules.AMPLITUDE_RANGE,
     "patch_sparsity": rules.NONE | rules.COUNT,
     "positive": rules.FLAG,
 }
@@ -48,7 +48,7 @@ def _read_batch(data: Any, ndim: int, name: str) -> np.ndarray:
     return (array if array.ndim == ndim else array[None]).astype(float)
 
 
-def read_noise(noise: Any, model: Model, is_local: bool) -> float:
+def read_noise(noise: Any, model: Stack, is_local: bool) -> float:
     """A bound on the noise's ℓ2,∞ or ℓ2 norm, from that bound or from the noise itself."""
     if not np.ndim(noise):
         rules.check_values({"noise": noise}, {"noise": rules.NONNEGATIVE | rules.ARRAY})
@@ -95,7 +95,7 @@ def _is_synthesis(above: np.ndarray, maps: np.ndarray, atoms: np.ndarray, stride
     )
 
 
-def _objections(model: Model, codes: list[Any], i: int, is_pursuit: bool) -> list[str]:
+def _objections(model: Stack, codes: list[Any], i: int, is_pursuit: bool) -> list[str]:
     """The assumptions of the theorems that layer ``i`` breaks."""
     atoms, stride, maps, found = model.atoms[i], model.strides[i], codes[i], []
     has_maps = isinstance(maps, np.ndarray)
@@ -133,7 +133,7 @@ def _forgive_mirrors(products: np.ndarray, maps: Any) -> list[str]:
 
 
 def read_premises(
-    model: Model, codes: Any, is_pursuit: bool = False, nonnegative: bool = False
+    model: Stack, codes: Any, is_pursuit: bool = False, nonnegative: bool = False
 ) -> list[Premises]:
     """Measure each layer. ``codes`` holds maps, a `CodeProfile` or a stripe sparsity for each."""
     if isinstance(codes, Integral | CodeProfile):

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_csc import ConvSparseCoder, LayeredThresholdingClassifier
 from sklearn_csc import LayeredThresholdingTransformer as Layered
-from sklearn_csc._estimators import layer_learning
+from sklearn_csc._learning.layers import unsupervised
 
 PLAIN = {"beta_scale": "absolute", "baseline": None, "channel_axis": 0}
 
@@ -116,15 +116,20 @@ def test_pooled_features_follow_their_definition(rng):
 @pytest.mark.parametrize("boundary", ["zero", "circular"])
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((2001,), {}), ((1004, 21), {"link": "pool"}), ((601, 12), {"stride": (2, 3)})],
+    [
+        ((2001,), {}),
+        ((1004, 21), {"link": "pool"}),
+        ((260, 244), {"link": "pool"}),
+        ((601, 12), {"stride": (2, 3)}),
+    ],
 )
 def test_tiles_do_not_change_the_features(shape, options, boundary, rng, monkeypatch):
     X = rng.standard_normal((2, *shape))
     model = Layered((3, 4), (6, 3), pooling=(1, 3), boundary=boundary, **options).fit(X)
     whole = model.transform(X)
-    monkeypatch.setattr("sklearn_csc._models.layered._TILE_CODES", 100)
+    monkeypatch.setattr("sklearn_csc._models.layered.features._TILE_CODES", 100)
     assert_allclose(model.transform(X), whole, atol=1e-10)
-    monkeypatch.setattr("sklearn_csc._models.layered._SLAB_VALUES", 100)
+    monkeypatch.setattr("sklearn_csc._models.layered.features._PREPARED_VALUES", 100)
     assert_allclose(model.transform(X), whole, atol=1e-10)
 
 
@@ -151,7 +156,7 @@ def test_memory_learns_once_for_many_betas(digits, tmp_path, monkeypatch):
     betas = [0.1, 0.3, (0.1, 0.5)]
     expected = [Layered(beta=beta, **options).fit_transform(X) for beta in betas]
     Layered(memory=tmp_path, **options).fit(X)
-    monkeypatch.delattr(layer_learning, "learn_clusters")
+    monkeypatch.delattr(unsupervised, "learn_clusters")
     for beta, features in zip(betas, expected, strict=True):
         assert_array_equal(
             Layered(beta=beta, memory=tmp_path, **options).fit_transform(X), features

@@ -20,7 +20,7 @@ from sklearn.utils import estimator_checks as checks
 from threadpoolctl import threadpool_info
 
 from sklearn_csc import ConvSparseCoder, GradientFlowDenoiser, PatchDenoiser, load, save
-from sklearn_csc._estimators import patch_tiles
+from sklearn_csc._models.patches import tiles as patch_tiles
 
 CLEAN = data.camera()[80:208, 180:308].astype(float)
 NOISY = CLEAN + 20 * np.random.default_rng(0).standard_normal(CLEAN.shape)

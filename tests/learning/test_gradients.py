@@ -2,20 +2,26 @@ import numpy as np
 import pytest
 from reference import directional_derivative, random_atoms
 
-from sklearn_csc._learning import supervised
-from sklearn_csc._learning.atom_step import collect_statistics, curvature
+from sklearn_csc._learning.atoms.step import curvature
 from sklearn_csc._learning.flow.gradients import Pair
 from sklearn_csc._learning.flow.parameters import Architecture, Parameters, initial_flow
 from sklearn_csc._learning.flow.training import differentiate
+from sklearn_csc._learning.supervised.gradients import Head, Part, cross_entropy, through_model
+from sklearn_csc._learning.supervised.weights import to_network, to_weight_gradients, to_weights
 from sklearn_csc._models.flow.weights import Conditions
-from sklearn_csc._models.lasso import converge
-from sklearn_csc._models.layered import Layer, Network, forward, pool_codes
+from sklearn_csc._models.layered.features import pool_codes
+from sklearn_csc._models.layered.links import Link, link_after
+from sklearn_csc._models.layered.network import Layer, Network
 from sklearn_csc._models.noise.model import CUES_PER_CHANNEL
-from sklearn_csc._models.working_set import Dictionary, WorkingSet
+from sklearn_csc._models.sparse.lasso import converge
+from sklearn_csc._models.sparse.statistics import collect_statistics
+from sklearn_csc._models.sparse.working_set import WorkingSet
 from sklearn_csc._ops.convolution import synthesise
 from sklearn_csc._ops.geometry import code_shape
 from sklearn_csc._ops.pooling import Pooling
 from sklearn_csc._ops.threads import run_serially
+from sklearn_csc._problem.operators import Dictionary
+from sklearn_csc._problem.penalties import PENALTIES
 
 SHAPES = [((41,), (4,)), ((9, 11), (3, 2)), ((5, 4, 6), (2, 3, 3))]
 
@@ -82,32 +88,24 @@ def test_flow_gradients_match_finite_differences(
 def test_classifier_gradients_match_finite_differences(
     shape, atom, threshold, pooled, stride, boundary, pooling, rng
 ):
-    layers = [
-        Layer(
-            1.5 * random_atoms(rng, k, c, *atom),
-            stride,
-            rng.uniform(0.1, 0.3, k),
-            rng.uniform(1, 2, k),
-        )
-        for k, c in ((3, 2), (4, 6 if pooled else 3))
-    ]
-    start, signals = (
-        Network(layers, threshold, boundary, pooled),
-        rng.standard_normal((3, 2, *shape)),
-    )
-    codes = forward(start, signals)
+    layers = []
+    for k, c in ((3, 2), (4, 6 if pooled else 3)):
+        dictionary = Dictionary(1.5 * random_atoms(rng, k, c, *atom), boundary, stride)
+        penalty = PENALTIES[threshold](rng.uniform(0.1, 0.3, k))
+        link = link_after(layers[-1].spreads, pooled) if layers else Link()
+        layers.append(Layer(dictionary, penalty, link, rng.uniform(1, 2, k)))
+    start, signals = Network(layers), rng.standard_normal((3, 2, *shape))
+    codes = start.forward(signals)
     n = codes[-1][0].size if pooling is None else pool_codes(start, pooling, shape, codes).shape[1]
-    head = supervised.Head(pooling, rng.random(n), rng.uniform(1, 2, n))
-    part = supervised.Labelled(
-        signals, np.array([0, 2, 1]), rng.random(3), 2.0 * rng.integers(2, size=(3, n))
-    )
-    weights = supervised.to_weights(start, n, 3, signals.dtype)
+    head = Head(pooling, rng.random(n), rng.uniform(1, 2, n))
+    part = Part(signals, np.array([0, 2, 1]), rng.random(3), 2.0 * rng.integers(2, size=(3, n)))
+    weights = to_weights(start, n, 3, signals.dtype)
     weights["coef"] = rng.standard_normal((3, n)) / n**0.5
 
     def backpropagate(values):
-        return supervised.backpropagate(supervised.to_network(values, start), head, values, part)
+        return through_model(to_network(values, start), head, values, cross_entropy, part)
 
-    gradients = supervised.to_weight_gradients(backpropagate(weights)[1], weights, start)
+    gradients = to_weight_gradients(backpropagate(weights)[1], weights, start)
     directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
     check_gradients(lambda w: backpropagate(w)[0], weights, gradients, directions)
 

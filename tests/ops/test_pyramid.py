@@ -1,11 +1,8 @@
-import itertools
-
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from sklearn_csc._ops.boxes import split_boxes
 from sklearn_csc._ops.convolution import pair_energies
 from sklearn_csc._ops.pyramid import collapse, pair_means, pair_sums, pyramid, repeat_pairs
 
@@ -37,18 +34,3 @@ def test_adjoints_pass_the_dot_test(shape, rng):
     )
     forward = sum(map(np.vdot, pyramid(x, 3), duals))
     assert forward == pytest.approx(np.vdot(x, collapse(duals)))
-
-
-@pytest.mark.parametrize("shape", [(5000,), (3, 2000), (301, 203), (70, 9, 90)])
-def test_boxes_cover_each_position_once_within_their_limit(shape):
-    counts, boxes = np.zeros(shape, int), split_boxes(shape, 4000, (3,) * len(shape), 4)
-    numbers = np.arange(counts.size).reshape(shape)
-    for box in boxes:
-        outer, inner, kept = zip(*box, strict=True)
-        counts[inner] += 1
-        assert_array_equal(numbers[outer][kept], numbers[inner])
-        assert numbers[outer].size <= 1.3 * 4000
-    for tile in itertools.chain(*boxes):
-        assert tile.outer.start % 4 == 0
-        assert tile.outer.start <= max(tile.inner.start - 3, 0)
-    assert (counts == 1).all()

@@ -4,20 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.flow import Step, pull_back
+from ..._kernels.flow import StepWeights, pull_back
 from ..._models.flow.guide import (
     ENERGY_CEILING,
     FEATURE_SCALE,
     LOG_LIMIT,
-    Ascent,
-    Trace,
+    Reading,
+    Tape,
+    guide_network,
     precision_cue,
 )
 from ..._models.flow.stages import Landscape, Stage, centre
 from ..._models.flow.weights import Bank, Conditions, Flow, GuideLevel
-from ..._ops.convolution import analyse, filter_gradient, synthesise
+from ..._ops.convolution import analyse, filter_gradient
 from ..._ops.geometry import per_channel, spatial_axes
-from ..._ops.pyramid import collapse, pair_shares, pair_sums, repeat_pairs
+from ..._ops.pyramid import collapse, pair_shares, repeat_pairs
+from ..._problem.operators import Dictionary
+from ..backpropagation import through_layers
 
 # Added to the mean squared error, so that no easy or tiny crop rules the gradient.
 _ERROR_FLOOR, _FLOOR_VALUES = 2e-3, 4
@@ -46,7 +49,10 @@ class _StageGradients:
     def add_step(self, index: int, state: np.ndarray, d_field: np.ndarray) -> np.ndarray:
         """Take in one step, and return the derivative in its state."""
         grid, (layout, step, controls) = self.stage.grid, self.stage.arguments(index)
-        d_state, d_step = grid.zeros(len(state)), Step._make([*map(np.zeros_like, step[:-1]), 0.0])
+        d_state, d_step = (
+            grid.zeros(len(state)),
+            StepWeights._make([*map(np.zeros_like, step[:-1]), 0.0]),
+        )
         pull_back(
             d_state.reshape(-1),
             d_step,
@@ -80,73 +86,61 @@ class _StageGradients:
         return d_logs.reshape(len(d_logs), -1, *d_logs.shape[4:])
 
 
-def _through_layer(
-    d_output: np.ndarray, inputs: np.ndarray, atoms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The derivatives of ``Dᵀx + offsets`` in ``x``, ``D`` and the offsets."""
-    d_atoms = filter_gradient(inputs, d_output, np.ones(atoms.shape, bool))
-    d_offsets = d_output.reshape(*d_output.shape[:2], -1).sum(axis=(0, 2))
-    return synthesise(d_output, atoms), d_atoms, d_offsets
+def _through_reading(
+    level: GuideLevel, reading: Reading, d_features: np.ndarray, cues: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients in the probes and in the cues' weights."""
+    shape, d_cues = reading.signals.shape[2:], np.zeros_like(level.cue_weights)
+    d_sums = d_features / reading.energies * (reading.energies < ENERGY_CEILING)
+    d_sums *= 2 * FEATURE_SCALE * reading.precision * pair_shares(shape, d_sums.dtype)
+    d_responses = repeat_pairs(d_sums, shape)
+    d_responses *= analyse(reading.signals, level.probes, "reflect")
+    if cues is not None:
+        d_cues[:, :-1] = d_features.sum(spatial_axes(d_features)).T @ cues
+    if isinstance(reading.precision, np.ndarray):
+        weighted = d_features * precision_cue(reading.precision)
+        d_cues[:, -1] = weighted.sum((0, *spatial_axes(weighted)))
+    support = np.ones(level.probes.shape, bool)
+    return filter_gradient(reading.signals, d_responses, support, "reflect"), d_cues
 
 
 def _through_guide(
-    guide: list[GuideLevel],
-    traces: list[Trace],
-    ascents: list[Ascent],
-    d_heads: list[np.ndarray],
-    cues: np.ndarray | None,
+    guide: list[GuideLevel], tape: Tape, d_heads: list[np.ndarray], cues: np.ndarray | None
 ) -> list[GuideLevel]:
     """The gradients of the guide's weights, from those of its heads' outputs."""
-    d_guide: list[GuideLevel] = []
-    d_joins: list[np.ndarray] = []
-    for level, ascent, d_output in zip(guide, ascents, d_heads, strict=True):
-        d_hidden, d_head, d_offsets = _through_layer(d_output, ascent.hidden, level.head)
-        if d_joins:
-            d_hidden += pair_sums(d_joins[-1])
-        d_hidden *= ascent.hidden > 0
-        d_join, d_up, d_bias = _through_layer(d_hidden, ascent.inputs, level.up)
-        d_joins.append(d_join)
-        d_guide.append(
-            level._replace(up=d_up, up_thresholds=-d_bias, head=d_head, head_offsets=d_offsets)
+    heads, d_guide = [Dictionary(level.head) for level in guide], []
+    d_codes = [np.zeros_like(record.codes) for record in tape.records[: len(guide)]]
+    d_codes += list(map(Dictionary.forward, heads, d_heads))[::-1]
+    network = guide_network(guide, [reading.features for reading in tape.readings])
+    gradients = through_layers(network, tape.records, d_codes, to_signals=True)
+    for scale, (level, reading) in enumerate(zip(guide, tape.readings, strict=True)):
+        down, up, d_head = gradients[scale], gradients[-1 - scale], d_heads[scale]
+        d_probes, d_cues = _through_reading(
+            level, reading, down.inputs[:, : len(level.probes)], cues
         )
-    for scale in reversed(range(len(guide))):
-        level, trace, d_hidden = guide[scale], traces[scale], d_joins[scale]
-        d_hidden *= trace.hidden > 0
-        d_inputs, d_down, d_bias = _through_layer(d_hidden, trace.inputs, level.down)
-        d_features, d_finer = np.split(d_inputs, [len(level.probes)], axis=1)
-        shape, dtype = trace.signals.shape[2:], d_inputs.dtype
-        shares = pair_shares(shape, dtype)
-        if scale:
-            d_joins[scale - 1] += repeat_pairs(d_finer * shares, shape)
-        d_sums = d_features / trace.energies * (trace.energies < ENERGY_CEILING)
-        d_sums *= 2 * FEATURE_SCALE * trace.precision * shares
-        d_responses = repeat_pairs(d_sums, shape)
-        d_responses *= analyse(trace.signals, level.probes, "reflect")
-        support = np.ones(level.probes.shape, bool)
-        d_cues = np.zeros_like(level.cue_weights)
-        if cues is not None:
-            d_cues[:, :-1] = d_features.sum(spatial_axes(d_features)).T @ cues
-        if isinstance(trace.precision, np.ndarray):
-            weighted = d_features * precision_cue(trace.precision)
-            d_cues[:, -1] = weighted.sum((0, *spatial_axes(weighted)))
-        d_guide[scale] = d_guide[scale]._replace(
-            probes=filter_gradient(trace.signals, d_responses, support, "reflect"),
+        d_level = GuideLevel(
+            probes=d_probes,
             cue_weights=d_cues,
-            down=d_down,
-            down_thresholds=-d_bias,
+            down=down.atoms,
+            down_thresholds=down.beta,
+            up=up.atoms,
+            up_thresholds=up.beta,
+            head=heads[scale].atom_gradient(tape.records[-1 - scale].codes, d_head),
+            head_offsets=d_head.reshape(*d_head.shape[:2], -1).sum(axis=(0, 2)),
         )
+        d_guide.append(d_level)
     return d_guide
 
 
-def backpropagate(flow: Flow, for_filters: bool, pair: Pair) -> tuple[float, Flow]:
+def through_flow(flow: Flow, for_filters: bool, pair: Pair) -> tuple[float, Flow]:
     """The loss, and its gradient in the guide and in either the filters or the activations.
 
     The loss is the log of each crop's mean squared error, which makes every level count alike.
     """
     axes = spatial_axes(pair.noisy)
     offset = pair.noisy.mean(axes, keepdims=True)
-    noisy, record = pair.noisy - offset, (list[Trace](), list[Ascent]())
-    landscape = Landscape(flow, noisy, pair.conditions, record=record)
+    noisy, tape = pair.noisy - offset, Tape([], [])
+    landscape = Landscape(flow, noisy, pair.conditions, tape=tape)
     state, history = noisy, []
     for index in range(len(flow.data_weights)):
         history.append(landscape.scales(state))
@@ -164,7 +158,7 @@ def backpropagate(flow: Flow, for_filters: bool, pair: Pair) -> tuple[float, Flo
     ]
     d_data_weights = np.zeros_like(flow.data_weights)
     for index, scales in reversed(list(enumerate(history))):
-        d_data_weights[index] = np.vdot(d_state, noisy - scales[0])
+        d_data_weights[index] = -np.vdot(d_state, landscape.data_term.slope(scales[0]))
         d_field = centre(-d_state) if flow.autoencoder else -d_state
         parts = zip(stages, scales, landscape.scales(d_field), strict=True)
         through = collapse([stage.add_step(index, scale, d) for stage, scale, d in parts])
@@ -174,7 +168,7 @@ def backpropagate(flow: Flow, for_filters: bool, pair: Pair) -> tuple[float, Flo
     d_guide = []
     if flow.guide:
         d_heads = list(map(_StageGradients.d_head_output, stages, landscape.precisions))
-        d_guide = _through_guide(flow.guide, *record, d_heads, pair.conditions.cues)
+        d_guide = _through_guide(flow.guide, tape, d_heads, pair.conditions.cues)
     d_banks = [stage.d_bank for stage in stages]
     gradients = flow._replace(banks=d_banks, guide=d_guide, data_weights=d_data_weights)
     return float(np.log(mean_squares).mean()), gradients

@@ -14,7 +14,7 @@ from ..._ops.patches import crop_shape, draw_corners, patch_view, spread_patches
 from ..._ops.pyramid import pair_means
 from .gradients import Pair
 
-PAIR_POSITIONS = 4096
+PAIR_POSITIONS = 4096  # a crop whose maps stay in the cache, and whose edge is a small part of it
 _ADDED = 0.5  # the noise added to noisy data, over that which it holds
 # Interpolated pixels have no noise of their own, and would give added noise away. White noise of
 # this relative level hides that.
@@ -27,7 +27,7 @@ _UNDERSTATED_SHARE, _UNDERSTATED_BY = 0.12, 1.35
 _MERGED_CROPS = 4  # a guide's calls on one crop are too short to be efficient
 
 
-class Source(NamedTuple):
+class Examples(NamedTuple):
     """A batch of training samples."""
 
     signals: np.ndarray
@@ -37,20 +37,20 @@ class Source(NamedTuple):
     levels: np.ndarray | None = None  # (2, n, C): the range of the total noise to train at
 
 
-def paired_source(noisy: np.ndarray, clean: np.ndarray, policy: NoisePolicy) -> Source:
+def paired_examples(noisy: np.ndarray, clean: np.ndarray, policy: NoisePolicy) -> Examples:
     prepared = policy.prepare(noisy)
-    return Source(prepared.signals, prepared.missing, policy.assess(prepared), clean)
+    return Examples(prepared.signals, prepared.missing, policy.assess(prepared), clean)
 
 
-def clean_source(clean: np.ndarray, levels: tuple[float, float]) -> Source:
+def clean_examples(clean: np.ndarray, levels: tuple[float, float]) -> Examples:
     none = np.zeros(clean.shape[:2])
     prepared = NoisePolicy(none[0]).prepare(clean)
-    return Source(
+    return Examples(
         prepared.signals, prepared.missing, white_noise(none), None, np.add.outer(levels, none)
     )
 
 
-def lone_source(batch: np.ndarray, policy: NoisePolicy) -> Source:
+def lone_examples(batch: np.ndarray, policy: NoisePolicy) -> Examples:
     """Data that comes alone, and may be noisy or clean."""
     prepared = policy.prepare(batch)
     noise = policy.assess(prepared)
@@ -62,17 +62,12 @@ def lone_source(batch: np.ndarray, policy: NoisePolicy) -> Source:
         wide = np.maximum(least, np.multiply.outer(_WIDE_RANGE, spread))
         is_white = np.array([[traits.variance is None] for traits in noise.traits])
         levels = np.where(is_white & (noise.std < _NEARLY_CLEAN * spread), wide, least)
-        return Source(prepared.signals, prepared.missing, noise, None, levels)
+        return Examples(prepared.signals, prepared.missing, noise, None, levels)
     measured = measure_noise(prepared.signals, prepared.missing).std
     is_clean = measured < _CLEAN_BELOW * noise.std
     held = noise._replace(std=np.where(is_clean, measured, noise.std))
-    return Source(
-        prepared.signals,
-        prepared.missing,
-        held,
-        None,
-        np.array([np.where(is_clean, noise.std, least)] * 2),
-    )
+    levels = np.array([np.where(is_clean, noise.std, least)] * 2)
+    return Examples(prepared.signals, prepared.missing, held, None, levels)
 
 
 def _turn(crops: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
@@ -84,7 +79,7 @@ def _turn(crops: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]
     return [np.flip(crop, axes).swapaxes(-1, -2 if swaps else -1) for crop in crops]
 
 
-def _draw_pair(source: Source, flow: Flow, rng: np.random.Generator) -> Pair:
+def _draw_pair(source: Examples, flow: Flow, rng: np.random.Generator) -> Pair:
     signals = source.signals
     shape = crop_shape(signals.shape[2:], PAIR_POSITIONS, tuple(4 * n for n in flow.atom_shape))
     n_fit = min(PAIR_POSITIONS, signals[:, 0].size) // math.prod(shape)
@@ -139,13 +134,13 @@ def _merge(pairs: list[Pair]) -> Pair:
         return np.concatenate([filler if p is None else p for p in parts]) if given else None
 
     noisy, target, conditions, observed = zip(*pairs, strict=True)
-    variances, _, cues, _ = zip(*conditions, strict=True)
+    variances, cues = zip(*((own.variance, own.cues) for own in conditions), strict=True)
     joined = Conditions(variance=join(variances, 1), cues=join(cues, 0))
     return Pair(np.concatenate(noisy), np.concatenate(target), joined, np.concatenate(observed))
 
 
 def draw_pairs(
-    sources: list[Source],
+    sources: list[Examples],
     cumulative_sizes: np.ndarray,
     flow: Flow,
     n_pairs: int,

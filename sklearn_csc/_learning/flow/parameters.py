@@ -11,7 +11,7 @@ from ..._models.flow.weights import Bank, Flow, GuideLevel
 from ..._models.noise.model import CUES_PER_CHANNEL
 from ..._ops.cosines import cosine_atoms, to_cosines
 from ..._ops.geometry import Shape
-from ..minibatch import Weights, through_unit_norm
+from ..adam import Weights, through_unit_norm
 
 
 def _vanishing_basis() -> np.ndarray:
@@ -29,9 +29,9 @@ ACTIVATIONS = {
     "huber": np.eye(1, N_COEFFICIENTS),
 }
 _KNEE = 2.0  # noise levels
-_COUPLING = 0.03
+_COUPLING = 0.03  # the root of a weight outside its pool; at zero it would have no gradient
 _COARSE_START = 0.25  # of the finest scale's shrinkage, which already acts on low frequencies
-_GUIDE_ATOM = 3
+_GUIDE_ATOM = 3  # the scales, not the atoms, give a guide its reach
 
 
 class Architecture(NamedTuple):
@@ -52,9 +52,8 @@ class Architecture(NamedTuple):
         if not scale:
             return self.n_filters, self.n_groups
         n_filters = math.ceil(2 * self.n_filters / 3)
-        return n_filters, math.ceil(
-            self.n_groups / 2
-        ) if self.activation == "learned" else n_filters
+        is_pooled = self.activation == "learned"
+        return n_filters, math.ceil(self.n_groups / 2) if is_pooled else n_filters
 
 
 def _unit_gain(bank: Bank, n_steps: int) -> float:
@@ -141,12 +140,10 @@ class Parameters:
     def _guide_weights(self, guide: list[GuideLevel]) -> Weights:
         weights = {}
         for scale, level in enumerate(guide):
-            for kind, array in (
-                level._replace(probes=self._to_rows(level.probes, True))._asdict().items()
-            ):
-                weights[f"{kind}{scale}"] = (
-                    array.reshape(len(array), -1) if array.ndim > 2 else array
-                )
+            arrays = level._replace(probes=self._to_rows(level.probes, True))._asdict()
+            for kind, array in arrays.items():
+                rows = array.reshape(len(array), -1) if array.ndim > 2 else array
+                weights[f"{kind}{scale}"] = rows
         return weights
 
     def to_weights(self, dtype: type[np.floating]) -> Weights:

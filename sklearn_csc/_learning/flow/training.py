@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._models.flow.weights import Flow
 from ..._ops.threads import Runner
-from ..minibatch import Rates, Weights, add_up, descend
-from .gradients import Pair, backpropagate
+from ..adam import Rates, Weights, adam_updates, add_up
+from .gradients import Pair, through_flow
 from .parameters import Parameters
 
 _RATES = {
@@ -36,7 +36,7 @@ def differentiate(
     flow = parameters.to_flow(weights)
 
     def differentiate_pair(pair: Pair) -> tuple[float, Weights]:
-        loss, d_flow = backpropagate(flow, for_filters, pair)
+        loss, d_flow = through_flow(flow, for_filters, pair)
         return loss, parameters.pull_back(weights, d_flow, for_filters)
 
     loss, gradients = add_up(run(differentiate_pair, pairs))
@@ -65,5 +65,5 @@ def train_flow(
     def alternate(update: int) -> tuple[float, Weights]:
         return differentiate(parameters, weights, draw_pairs(), update % 2 == 1, run)
 
-    for loss in descend(weights, alternate, rates, n_updates, matrices):
+    for loss in adam_updates(weights, alternate, rates, n_updates, matrices):
         yield loss, partial(parameters.to_flow, weights)

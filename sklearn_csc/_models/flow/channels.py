@@ -14,7 +14,7 @@ from ..._ops.patches import spread_patches
 from ..noise.model import Noise, measure_noise
 from ..noise.patches import MAD_TO_STD, standardise
 from ..noise.policy import NoisePolicy, Prepared, value_range
-from .running import Job, Plan, make_jobs
+from .running import Job, Workload, make_jobs
 from .weights import Flow
 
 _BLOCK, _MAX_BLOCKS = 16, 1024
@@ -157,7 +157,7 @@ def _group_jobs(
             yield from _jobs(flows, found, [row], [channel])
 
 
-def plan_channels(flows: Mapping[str, Flow], batch: Prepared, policy: NoisePolicy) -> Plan:
+def assign_channels(flows: Mapping[str, Flow], batch: Prepared, policy: NoisePolicy) -> Workload:
     """The jobs for a batch of images."""
     n_samples, n_channels = batch.signals.shape[:2]
     details = _details(batch.signals) if n_channels > 1 else []
@@ -172,4 +172,4 @@ def plan_channels(flows: Mapping[str, Flow], batch: Prepared, policy: NoisePolic
     for groups, rows in alike.items():
         for channels in map(list, groups):
             jobs += _group_jobs(flows, batch, policy, details, (rows, channels), basis)
-    return Plan(jobs, None if (basis == np.eye(n_channels)).all() else basis)
+    return Workload(jobs, None if (basis == np.eye(n_channels)).all() else basis)

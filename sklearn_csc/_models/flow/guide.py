@@ -5,41 +5,96 @@ layer passes them down to the next scale, one more brings the coarser maps back 
 head gives the logarithms of the controls.
 """
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._ops.convolution import analyse, pair_energies
 from ..._ops.geometry import per_channel
-from ..._ops.pyramid import pair_means, pair_shares, pyramid, repeat_pairs
+from ..._ops.pyramid import pair_means, pair_shares, pair_sums, pyramid, repeat_pairs
 from ..._ops.threads import Runner
+from ..._problem.operators import Dictionary
+from ..._problem.penalties import PositiveL1
+from ..layered.links import Link
+from ..layered.network import Layer, Network, Record
 from .weights import Conditions, GuideLevel
 
 ENERGY_FLOOR = 0.05  # of the noise's variance: fainter responses all look alike
 ENERGY_CEILING = 1e5  # and so do any that are stronger than photos give
-FEATURE_SCALE = 0.5
+FEATURE_SCALE = 0.5  # the logarithm of an amplitude, which is of the order of 1
 LOG_LIMIT = 5.0  # of a control, so that no input can make a step huge
 
 
-class Trace(NamedTuple):
-    """What backpropagation needs from the way down through one level."""
+class Reading(NamedTuple):
+    """What the guide measures at one scale."""
 
     signals: np.ndarray
     precision: np.ndarray | float
     energies: np.ndarray  # with their floor
-    inputs: np.ndarray
-    hidden: np.ndarray
+    features: np.ndarray
 
 
-class Ascent(NamedTuple):
-    """The same from the way up."""
+class Tape(NamedTuple):
+    """Receives what backpropagation needs."""
 
-    inputs: np.ndarray
-    hidden: np.ndarray
+    readings: list[Reading]
+    records: list[Record]
 
 
-def _layer(inputs: np.ndarray, atoms: np.ndarray, cuts: np.ndarray, run: Runner) -> np.ndarray:
-    return analyse(inputs, atoms, threshold="nonnegative", beta=cuts, run=run)
+@dataclass(frozen=True)
+class _Down(Link):
+    """A scale's own features, then the means of the finer scale's maps."""
+
+    features: np.ndarray
+
+    def forward(self, codes: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([self.features, pair_means(codes[-1])], axis=1)
+
+    def pull_back(
+        self,
+        d_inputs: np.ndarray,
+        inputs: np.ndarray,
+        codes: list[np.ndarray],
+        d_codes: list[np.ndarray],
+    ) -> None:
+        d_means, shape = d_inputs[:, self.features.shape[1] :], codes[-1].shape[2:]
+        d_codes[-1] += repeat_pairs(d_means * pair_shares(shape, d_means.dtype), shape)
+
+
+@dataclass(frozen=True)
+class _Up(Link):
+    """The coarser scale's maps, added to those that this scale had on the way down."""
+
+    back: int  # layers
+
+    def forward(self, codes: list[np.ndarray]) -> np.ndarray:
+        inputs = repeat_pairs(codes[-1], codes[-self.back].shape[2:])
+        return np.add(inputs, codes[-self.back], out=inputs)
+
+    def pull_back(
+        self,
+        d_inputs: np.ndarray,
+        inputs: np.ndarray,
+        codes: list[np.ndarray],
+        d_codes: list[np.ndarray],
+    ) -> None:
+        d_codes[-1] += pair_sums(d_inputs)
+        d_codes[-self.back] += d_inputs
+
+
+def guide_network(guide: list[GuideLevel], features: list[np.ndarray]) -> Network:
+    """The layers down through the scales and up again. Its input is the finest features."""
+    layers: list[Layer] = []
+    for level, own in zip(guide, features, strict=True):
+        link = _Down(own) if layers else Link()
+        layers.append(Layer(Dictionary(level.down), PositiveL1(level.down_thresholds), link))
+    for climbed, level in enumerate(reversed(guide)):
+        link = _Up(2 * climbed + 1) if climbed else Link()
+        layers.append(Layer(Dictionary(level.up), PositiveL1(level.up_thresholds), link))
+    return Network(layers)
 
 
 def precision_cue(precision: np.ndarray) -> np.ndarray:
@@ -47,14 +102,9 @@ def precision_cue(precision: np.ndarray) -> np.ndarray:
     return np.log(np.minimum(precision, 1 / ENERGY_FLOOR)) * FEATURE_SCALE
 
 
-def _go_down(
-    level: GuideLevel,
-    signals: np.ndarray,
-    precision: np.ndarray | float,
-    conditions: Conditions,
-    finer: np.ndarray | None,
-    run: Runner,
-) -> Trace:
+def _read(
+    level: GuideLevel, signals: np.ndarray, precision: np.ndarray | float, conditions: Conditions
+) -> Reading:
     energies = pair_energies(signals, level.probes, "reflect")
     energies *= pair_shares(signals.shape[2:], signals.dtype) * precision * conditions.strength**2
     energies += ENERGY_FLOOR
@@ -65,10 +115,7 @@ def _go_down(
         inputs += per_channel(conditions.cues @ level.cue_weights[:, :-1].T, inputs)
     if isinstance(precision, np.ndarray) and level.cue_weights[:, -1].any():
         inputs += per_channel(level.cue_weights[None, :, -1], inputs) * precision_cue(precision)
-    if finer is not None:
-        inputs = np.concatenate([inputs, pair_means(finer)], axis=1)
-    hidden = _layer(inputs, level.down, level.down_thresholds, run)
-    return Trace(signals, precision, energies, inputs, hidden)
+    return Reading(signals, precision, energies, inputs)
 
 
 def read_input(
@@ -77,28 +124,17 @@ def read_input(
     precisions: list[np.ndarray | float],
     conditions: Conditions,
     run: Runner,
-    record: tuple[list[Trace], list[Ascent]] | None = None,
+    tape: Tape | None = None,
 ) -> list[np.ndarray]:
-    """The last hidden maps at each scale. ``record`` receives the others, finest first."""
-    descended: list[np.ndarray] = []
-    for level, signals, precision in zip(
-        guide, pyramid(noisy, len(guide)), precisions, strict=True
-    ):
-        finer = descended[-1] if descended else None
-        trace = _go_down(level, signals, precision, conditions, finer, run)
-        descended.append(trace.hidden)
-        if record:
-            record[0].append(trace)
-        del trace  # frees its maps before the next are made
-    ascended: list[np.ndarray] = []
-    for level in reversed(guide):
-        inputs = descended.pop()
-        if ascended:
-            inputs = inputs + repeat_pairs(ascended[0], inputs.shape[2:])
-        ascended.insert(0, _layer(inputs, level.up, level.up_thresholds, run))
-        if record:
-            record[1].insert(0, Ascent(inputs, ascended[0]))
-    return ascended
+    """The last hidden maps at each scale, finest first."""
+    read = partial(_read, conditions=conditions)
+    readings: Iterable[Reading] = map(read, guide, pyramid(noisy, len(guide)), precisions)
+    if tape:
+        readings = tape.readings[:] = list(readings)
+    features = [reading.features for reading in readings]
+    network = guide_network(guide, features)
+    codes = network.forward(features[0], run=run, records=tape.records if tape else None)
+    return codes[len(guide) :][::-1]
 
 
 def write_controls(level: GuideLevel, hidden: np.ndarray, out: np.ndarray, run: Runner) -> None:

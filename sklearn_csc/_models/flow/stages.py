@@ -11,17 +11,18 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from ..._kernels import flow as kernels
-from ..._kernels.flow import N_COEFFICIENTS, Controls, Step
+from ..._kernels.flow import N_COEFFICIENTS, Controls, StepWeights
 from ..._ops.convolution import as_matrix
 from ..._ops.geometry import Shape, box_offsets, code_shape, make_grid, spatial_axes
 from ..._ops.pyramid import collapse, pair_means, pyramid
 from ..._ops.threads import Runner, run_serially
+from ..._problem.data_terms import SquaredError
 from ..noise.spectrum import response_variances
-from .guide import Ascent, Trace, read_input, write_controls
+from .guide import Tape, read_input, write_controls
 from .weights import Bank, Conditions, Flow
 
-_BAND_POSITIONS = 1 << 15
-_MAX_HALVINGS = 12
+_BAND_POSITIONS = 1 << 15  # a thread's share: a few milliseconds
+_MAX_HALVINGS = 12  # a shorter step would change nothing that shows
 _LEAST_VARIANCE = 1e-6  # relative
 
 
@@ -59,7 +60,7 @@ class Stage:
         for filters, mixing, polynomials, variance in zip(*bank, variances, strict=True):
             matrices = (as_matrix(filters, dtype), mixing / variance, mixing.T)
             pairs = [as_matrix(side, dtype) for matrix in matrices for side in (matrix, matrix.T)]
-            self.steps.append(Step._make([*pairs, as_matrix(polynomials, dtype), linear]))
+            self.steps.append(StepWeights._make([*pairs, as_matrix(polynomials, dtype), linear]))
         size = math.prod(controls_shape)
         self.flat_controls = np.empty(size + self.grid.lanes, dtype)
         self.flat_controls[size:] = 1  # a vector may overrun
@@ -72,7 +73,7 @@ class Stage:
         self._layout = self.grid.pair_layout(maps, pitches[4:], pitches[0])
         self._set_pitch = pitches[1]
 
-    def arguments(self, index: int) -> tuple[kernels.Layout, Step, Controls]:
+    def arguments(self, index: int) -> tuple[kernels.Layout, StepWeights, Controls]:
         """What every kernel takes, for one step."""
         index %= len(self.steps)
         layout = self._layout._replace(taps=self._layout.taps + index * self._set_pitch)
@@ -118,9 +119,9 @@ class Landscape:
         noisy: np.ndarray,
         conditions: Conditions,
         run: Runner = run_serially,
-        record: tuple[list[Trace], list[Ascent]] | None = None,
+        tape: Tape | None = None,
     ) -> None:
-        self.flow, self.noisy, self.run = flow, noisy, run
+        self.flow, self.noisy, self.run, self.data_term = flow, noisy, run, SquaredError(noisy)
         self.precisions: list[np.ndarray | float] = []
         variance = conditions.variance
         if variance is not None:
@@ -131,7 +132,7 @@ class Landscape:
             self.precisions.append(1.0 if variance is None else 1 / variance)
         hidden = []
         if flow.guide:
-            hidden = read_input(flow.guide, noisy, self.precisions, conditions, run, record)
+            hidden = read_input(flow.guide, noisy, self.precisions, conditions, run, tape)
         self.stages = [self._stage(scale, conditions) for scale in range(len(flow.banks))]
         for scale, (stage, precision) in enumerate(zip(self.stages, self.precisions, strict=True)):
             if flow.guide:
@@ -176,10 +177,10 @@ class Landscape:
     def take_step(self, scales: list[np.ndarray], index: int) -> np.ndarray:
         """The state after one step of unit length."""
         field = self.gradient(scales, index)
-        pull = self.noisy - scales[0]
+        pull = self.data_term.slope(scales[0])
         pull *= float(self.flow.data_weights[index])
-        pull -= field
-        return np.add(pull, scales[0], out=field)
+        pull += field
+        return np.subtract(scales[0], pull, out=field)
 
     def _take_safe_step(self, state: np.ndarray, energy: np.ndarray) -> np.ndarray:
         """A step that is halved for each sample until its energy, which is updated, falls."""

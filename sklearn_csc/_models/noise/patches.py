@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._ops.arrays import compute_dtype
 from ..._ops.cosines import frequencies, from_cosines
-from ..._ops.geometry import Shape
+from ..._ops.geometry import Shape, spatial_axes
 from ..._ops.patches import patch_step, spread_patches
 
 PATCH_SIZES = (16, 8, 4)  # by rank
@@ -54,7 +55,7 @@ def cosine_basis(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
 def standardise(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """float32 planes between −1 and 1 with a median near 0, and ``(n, C)`` origins and units."""
     flat = signals.shape[:2] + (1,) * (signals.ndim - 2)
-    dtype, axes = np.result_type(signals.dtype, np.float32), tuple(range(2, signals.ndim))
+    dtype, axes = compute_dtype(signals.dtype), spatial_axes(signals)
     values = spread_patches(signals, flat[2:], 101).reshape(len(signals), -1, signals.shape[1])
     origin = np.sort(values, axis=1)[:, values.shape[1] // 2].astype(dtype).reshape(flat)
     # Halves, since the difference of two finite values may overflow.

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._ops.geometry import per_channel, spatial_axes
+from ..._ops.arrays import compute_dtype
+from ..._ops.geometry import Shape, per_channel, spatial_axes
 from ..._ops.pyramid import pair_means, repeat_pairs
+from ..._ops.tiles import whole_box
 from .defects import fill_gaps, find_markers, repair
 from .model import Noise, Traits, measure_noise, white_noise
 
@@ -43,9 +45,13 @@ class NoisePolicy(NamedTuple):
     def select(self, channels: Sequence[int]) -> "NoisePolicy":
         return NoisePolicy._make(None if part is None else part[list(channels)] for part in self)
 
+    def at_strength(self, strength: float, n_channels: int) -> "NoisePolicy":
+        """At a strength of zero there is no noise, so that even the defects stay."""
+        return self if strength else NoisePolicy(np.zeros(n_channels))
+
     def prepare(self, batch: np.ndarray) -> Prepared:
         """A given level declares the noise to be white, so nothing is then taken for a defect."""
-        dtype = np.result_type(batch.dtype, np.float32)
+        dtype = compute_dtype(batch.dtype)
         missing = markers = find_markers(batch)
         if batch.dtype.kind == "f" and np.isnan(batch.min()):
             missing = np.isnan(batch) if markers is None else np.isnan(batch) | markers
@@ -90,11 +96,16 @@ def _given_noise(given: np.ndarray, n_samples: int) -> Noise:
     return Noise(np.tile(std, (n_samples, 1)), [Traits(variance)] * n_samples)
 
 
+def pair_variance(traits: Traits, box: Sequence[slice]) -> np.ndarray | None:
+    """The relative variance of the pairs that a box of the sample meets, as ``(1, C, *half)``."""
+    pairs = (slice(span.start // 2, (span.stop + 1) // 2) for span in box)
+    return None if traits.variance is None else traits.variance[None, :, *pairs]
+
+
 def local_variance(traits: Traits, box: Sequence[slice]) -> np.ndarray | None:
     """The relative variance at each position of a box of the sample, as ``(1, C, *box)``."""
-    if traits.variance is None:
+    if (halves := pair_variance(traits, box)) is None:
         return None
-    halves = traits.variance[None, :, *(slice(s.start // 2, (s.stop + 1) // 2) for s in box)]
     doubled = repeat_pairs(halves, tuple(2 * n for n in halves.shape[2:]))
     return doubled[:, :, *(slice(s.start % 2, s.start % 2 + s.stop - s.start) for s in box)]
 
@@ -112,11 +123,11 @@ def stein_variance(traits: Traits, values: np.ndarray, box: Sequence[slice]) -> 
     return variance
 
 
-def level_maps(noise: Noise, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+def level_maps(noise: Noise, shape: Shape, dtype: np.dtype) -> np.ndarray:
     """The standard deviation at each position, as ``(n, C, *shape)``."""
     maps = np.ones((*noise.std.shape, *shape), dtype)
     for sample, traits in zip(maps, noise.traits, strict=True):
-        if (variance := local_variance(traits, [slice(0, n) for n in shape])) is not None:
+        if (variance := local_variance(traits, whole_box(shape))) is not None:
             np.sqrt(variance[0], out=sample)
     maps *= per_channel(noise.std, maps)
     return maps

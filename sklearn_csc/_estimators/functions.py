@@ -1,0 +1,145 @@
+"""The one-line functions: denoising an image, measuring its noise, and scoring a result."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._inputs import parameters as rules
+from .._inputs.memory import check_fits
+from .._inputs.noise import one_level, pooled_levels, read_noise_std
+from .._inputs.reading import is_sample_list, read_one_image
+from .._models.flow.channels import assign_channels
+from .._models.flow.running import last_iterates
+from .._models.noise.policy import NoisePolicy, level_maps
+from .._ops.arrays import cast_like
+from .._ops.threads import thread_runner
+from .denoiser import shipped_flows
+from .jobs import count_threads
+
+
+def denoise(
+    image: Any,
+    noise_std: Any = "auto",
+    channel_axis: int | None = None,
+    beta: float = 1.0,
+    n_jobs: int | None = None,
+    model: str = "natural",
+) -> np.ndarray:
+    """Denoise one image from a camera or a microscope, with the shipped weights.
+
+    Parameters
+    ----------
+    image : array-like of shape (H, W), (H, W, C) or (C, H, W)
+        In any unit, with any number of channels. NaN stays NaN, and does not spread.
+    noise_std : float, array-like or "auto", default="auto"
+        The level of white noise, in the image's units: one number, one for each channel, or a map
+        shaped like the image. ``"auto"`` measures the noise, whatever its kind, and also removes
+        hot pixels and stripes.
+    channel_axis : {None, 0, -1}, default=None
+        The axis of the channels, if there is one.
+    beta : float, default=1.0
+        The strength, as a multiple of the noise level.
+    n_jobs : int or None, default=None
+        Threads, as in joblib.
+    model : {"natural"}, default="natural"
+        The shipped weights to use.
+
+    Returns
+    -------
+    denoised : ndarray
+        Of the image's shape. Floats and 8-bit integers keep their dtype. Wider integers are
+        measurements, and come back as floats.
+    """
+    rules.check_values(
+        {"beta": beta, "n_jobs": n_jobs, "model": model},
+        {"beta": rules.NONNEGATIVE, "model": rules.one_of("natural")},
+    )
+    signals = read_one_image(image, channel_axis)
+    if signals.rank != 2:
+        raise ValueError(
+            f"denoise takes one photo; got shape {np.shape(image)} with "
+            f"channel_axis={channel_axis}. Check channel_axis, or use GradientFlowDenoiser for "
+            "stacks, recordings and volumes."
+        )
+    photo, policy = signals.take([0]), NoisePolicy(read_noise_std(noise_std, signals))
+    check_fits(photo.shape, signals.dtype, "Pass a part of the image at a time.")
+    assign = partial(assign_channels, shipped_flows(signals.n_channels))
+    with thread_runner(count_threads(n_jobs)) as run:
+        [denoised] = last_iterates(assign, policy, photo, beta, 1, run)
+    return signals.gather([cast_like(denoised, photo)])[0]
+
+
+def estimate_noise(image: Any, channel_axis: int | None = None) -> float:
+    """Estimate the standard deviation of the noise in one signal, image or volume.
+
+    The estimate includes noise that demosaicing, resizing or compression has blurred, and leaves
+    out hot pixels, stripes, masks and NaN. Where the level varies, this is the typical value of
+    `noise_map`.
+
+    Parameters
+    ----------
+    image : array-like
+        One sample, with 1 to 3 spatial axes.
+    channel_axis : {None, 0, -1}, default=None
+        The axis of the channels, if there is one.
+
+    Returns
+    -------
+    noise_std : float
+        In the data's units; the root mean square over channels.
+    """
+    return one_level(pooled_levels(read_one_image(image, channel_axis), "auto"))
+
+
+def noise_map(image: Any, channel_axis: int | None = None) -> np.ndarray:
+    """Estimate the standard deviation of the noise at each position.
+
+    The level may follow the brightness, as photon noise does, and the position. It is zero in
+    masked and saturated regions. A sample of fewer than 2,048 positions gets one level.
+
+    Parameters
+    ----------
+    image : array-like
+        One sample, with 1 to 3 spatial axes.
+    channel_axis : {None, 0, -1}, default=None
+        The axis of the channels, if there is one.
+
+    Returns
+    -------
+    noise_std : ndarray
+        Floats in the image's shape and units.
+    """
+    signals, policy = read_one_image(image, channel_axis), NoisePolicy(None)
+    noise = policy.assess(policy.prepare(signals.take([0])))
+    return signals.gather([level_maps(noise, signals.largest_shape, signals.dtype)])[0]
+
+
+def psnr_scorer(estimator: Any, X: Any, y: Any) -> float:
+    """The mean peak signal-to-noise ratio of ``estimator.transform(X)``, for ``scoring=``.
+
+    Parameters
+    ----------
+    estimator : fitted transformer
+        A denoiser, or a Pipeline that ends in one.
+    X : array-like or list of arrays
+        Noisy samples.
+    y : array-like or list of arrays
+        The clean samples. The peak is 255 for uint8, and otherwise the range of all of ``y``.
+
+    Returns
+    -------
+    psnr : float
+        In decibels. Higher is better.
+    """
+    results = estimator.transform(X)
+    results, clean = (
+        [np.asarray(sample) for sample in (data if is_sample_list(data) else np.asarray(data))]
+        for data in (results, y)
+    )
+    if [sample.shape for sample in results] != [sample.shape for sample in clean]:
+        raise ValueError("y must hold one clean sample of the same shape for each sample of X.")
+    peak = max(float(x.max()) for x in clean) - min(float(x.min()) for x in clean)
+    peak = 255.0 if clean[0].dtype == np.uint8 else peak or 1.0
+    errors = [np.mean((x.astype(float) - u) ** 2) for x, u in zip(clean, results, strict=True)]
+    return float(-10 * np.log10(np.maximum(np.divide(errors, peak**2), 1e-30)).mean())

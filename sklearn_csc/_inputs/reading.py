@@ -1,0 +1,181 @@
+"""Validating whatever users hold as samples or as atoms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._ops.arrays import as_floats, channels_first, compute_dtype
+from .._ops.geometry import Shape
+from .parameters import check_values
+from .signals import Signals
+
+_CHECK_VALUES = 1 << 22  # at a time, so that a memory map is never copied whole
+
+
+def is_sample_list(X: Any) -> bool:
+    """Whether ``X`` holds separate arrays, as opposed to being one array or one nested list."""
+    if isinstance(X, list | tuple):
+        has_arrays = any(hasattr(entry, "shape") and np.ndim(entry) for entry in X)
+        return has_arrays or len({len(entry) for entry in X if isinstance(entry, Sequence)}) > 1
+    if getattr(X, "ndim", None) == 1 and getattr(X, "dtype", None) == np.dtype(object):
+        return len(X) > 0 and all(np.ndim(entry) for entry in X)
+    return False
+
+
+def as_numbers(data: Any, name: str = "X", ensure_2d: bool = False) -> np.ndarray:
+    """A real array in the dtype that it came in. Masked entries become NaN."""
+    if sparse.issparse(data):
+        raise ValueError(f"{name} is sparse, but dense data is required. Use {name}.toarray().")
+    if np.ma.is_masked(data):
+        data = data.astype(compute_dtype(data.dtype)).filled(np.nan)
+    if np.isscalar(data) or data is None:
+        raise ValueError(f"{name} must be an array; got {data!r}.")
+    options = {"allow_nd": True, "ensure_all_finite": False, "input_name": name}
+    array = check_array(data, ensure_2d=ensure_2d, **options)
+    if array.dtype.kind == "O":
+        array = array.astype(np.float64)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers; its dtype is {array.dtype}.")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}.")
+    return array
+
+
+def check_finite(array: np.ndarray, name: str = "X", nan_policy: str | None = None) -> None:
+    """Refuse infinity, and NaN unless it is to be omitted. Reads a block at a time."""
+    if array.dtype.kind != "f":
+        return
+    array = array[tuple(slice(None if step else 1) for step in array.strides)]  # skip repeats
+    for block in np.nditer(
+        array, ["external_loop", "buffered"], buffersize=min(array.size, _CHECK_VALUES)
+    ):
+        if np.isfinite(block).all():
+            continue
+        if np.isinf(block).any():
+            raise ValueError(f"{name} contains infinity. Replace those values or leave them out.")
+        if nan_policy != "omit":
+            advice = (
+                'Pass nan_policy="omit" to treat it as missing' if nan_policy else "Fill the gaps"
+            )
+            raise ValueError(f"{name} contains NaN. {advice}.")
+
+
+def _unflatten(rows: np.ndarray, signal_shape: Shape) -> np.ndarray:
+    if math.prod(signal_shape) != rows.shape[1]:
+        raise ValueError(
+            f"signal_shape={signal_shape} holds {math.prod(signal_shape)} values, but each row "
+            f"of X has {rows.shape[1]}. Give the shape of one sample, channels included."
+        )
+    return rows.reshape(len(rows), *signal_shape)
+
+
+def read_signals(
+    X: Any,
+    channel_axis: int | None = None,
+    signal_shape: Sequence[int] | None = None,
+    nan_policy: str | None = None,
+    name: str = "X",
+) -> Signals:
+    """Validate ``X`` without copying it."""
+    is_list = is_sample_list(X)
+    if is_list:
+        stacks = [as_numbers(sample, name)[None] for sample in X]
+    else:
+        stacks = [as_numbers(X, name, ensure_2d=True)]
+    if len({stack.ndim for stack in stacks}) > 1:
+        raise ValueError(f"The samples in {name} differ in their number of axes.")
+    for stack in stacks:
+        check_finite(stack, name, nan_policy)
+    is_flat = stacks[0].ndim == 2 and not is_list
+    if signal_shape is not None and stacks[0].ndim == 2:
+        stacks = [_unflatten(stack, tuple(signal_shape)) for stack in stacks]
+    rank = stacks[0].ndim - 1 - (channel_axis is not None)
+    if not 1 <= rank <= 3:
+        raise ValueError(
+            f"A sample of shape {stacks[0].shape[1:]} with channel_axis={channel_axis} has {rank} "
+            "spatial axes, but needs 1 to 3. Axis 0 of X counts samples, so pass one sample as "
+            "[image]; check channel_axis, and give signal_shape for flattened samples."
+        )
+    stacks = [channels_first(stack, channel_axis) for stack in stacks]
+    if len(counts := {stack.shape[1] for stack in stacks}) > 1:
+        raise ValueError(
+            f"The samples in {name} differ in their number of channels: {sorted(counts)}. "
+            "Check channel_axis."
+        )
+    return Signals(stacks, channel_axis, is_list, is_flat)
+
+
+def refuse_unmarked_colour(signals: Signals, size_name: str = "atom_size") -> None:
+    """Refuse what is most likely colour photos, or one colour photo, taken for something else."""
+    if signals.channel_axis is None and all(len(s) == 3 and s[2] in (3, 4) for s in signals.shapes):
+        raise ValueError(
+            f"Samples of shape {signals.shapes[0]} look like colour images: pass channel_axis=-1. "
+            f"For a volume this thin, give {size_name} as a tuple of three."
+        )
+
+
+def check_rank(signals: Signals, rank: int, owner: str) -> None:
+    """Refuse samples that have not the spatial axes of ``owner``."""
+    if signals.rank != rank:
+        raise ValueError(
+            f"Each sample of X has {signals.rank} spatial axes, but {owner} has {rank}. Axis 0 of "
+            "X counts samples: pass one image as [image], give signal_shape for flattened "
+            "samples, and channel_axis for channels."
+        )
+
+
+def check_atoms_match(signals: Signals, atoms_shape: Shape, owner: str) -> None:
+    """Refuse samples whose axes or channels differ from those of ``(K, C, *atom)`` atoms."""
+    check_rank(signals, len(atoms_shape) - 2, owner)
+    if signals.n_channels != atoms_shape[1]:
+        raise ValueError(
+            f"X has {signals.n_channels} channels, but {owner} has {atoms_shape[1]}. "
+            "Check channel_axis."
+        )
+
+
+def choose_atom_shape(size: Any, signals: Signals, auto: Shape, name: str = "atom_size") -> Shape:
+    """Resolve an int, a tuple or ``"auto"``. ``auto`` holds the size for 1, 2 and 3 axes."""
+    if np.ndim(size):
+        check_rank(signals, len(size), f"{name}={size}")
+    else:
+        refuse_unmarked_colour(signals, name)
+    if isinstance(size, str):
+        return tuple(min(auto[signals.rank - 1], (n + 1) // 2) for n in signals.largest_shape)
+    shape = tuple(np.broadcast_to(size, signals.rank).tolist())
+    if not any(np.all(np.less_equal(shape, sample)) for sample in signals.shapes):
+        raise ValueError(
+            f"{name}={size} is larger than every training sample (up to {signals.largest_shape}). "
+            f"Lower {name}, or check channel_axis and signal_shape."
+        )
+    return shape
+
+
+def read_atoms(atoms: Any, channel_axis: int | None, name: str) -> np.ndarray:
+    """A copy of the user's atoms as ``(K, C, *atom)``."""
+    array = as_numbers(atoms, name)
+    check_finite(array, name)
+    if not 1 <= array.ndim - 1 - (channel_axis is not None) <= 3:
+        raise ValueError(
+            f"{name} has shape {array.shape}. It must stack atoms along axis 0, each laid out "
+            f"like a sample with channel_axis={channel_axis}."
+        )
+    if len(zero := np.flatnonzero(~array.reshape(len(array), -1).any(axis=1))):
+        raise ValueError(f"Atom {zero[0]} of {name} is all zero. Remove it.")
+    return np.array(channels_first(as_floats(array), channel_axis), order="C")
+
+
+def read_one_image(image: Any, channel_axis: int | None) -> Signals:
+    """Validate the argument of a function that takes one sample. Its last axis may be axis 2."""
+    array = as_numbers(image, "image")
+    channel_axis = -1 if channel_axis == array.ndim - 1 > 0 else channel_axis
+    check_values({"channel_axis": channel_axis})
+    if channel_axis is None and array.ndim == 3 and array.shape[2] in (3, 4):
+        raise ValueError(
+            f"An image of shape {array.shape} looks like a colour photo: pass channel_axis=-1."
+        )
+    return read_signals([array], channel_axis, nan_policy="omit", name="image")

@@ -1,0 +1,1 @@
+"""Learning one convolutional dictionary."""

@@ -1,0 +1,196 @@
+"""Learning atoms by alternating minimisation of ``½‖x − D z‖² + β‖z‖₁``.
+
+Each round takes one short, warm-started step on the codes and one on the atoms. A worker is sent
+a batch with its sparse codes, and returns new sparse codes and `Statistics`; it keeps no state.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._models.sparse.greedy import Limits, solve_greedily
+from ..._models.sparse.lasso import converge, improve
+from ..._models.sparse.statistics import Statistics, collect_statistics
+from ..._models.sparse.working_set import WorkingSet, synthesise_sparse
+from ..._ops.sparse import Codes
+from ..._ops.threads import Mapper, Runner
+from ..._ops.tiles import whole_box
+from ..._problem.operators import Dictionary
+from ..._problem.penalties import L1
+from .moves import (
+    candidate_patches,
+    centring_shifts,
+    duplicates,
+    extend_atoms,
+    pick_atoms,
+    shift_atoms,
+)
+from .step import curvature, improve_atoms, project
+
+_COLD_ROUNDS, _COLD_TOL, _SWEEPS = 3, 1e-2, 4  # rough codes will do, since the atoms move next
+_MOMENTUM = 0.7  # alternation zigzags along a valley, and this follows it
+_MAX_FAILED_JUMPS = 2  # one that recentres, and one that only replaces
+_JUMP_EVERY = 6  # rounds; a jump has as long to pay off
+_SLOW, _STALL = 1e-3, 2e-4  # relative gains over that many rounds
+
+
+class AtomProblem(NamedTuple):
+    """What to learn. Signals come divided by β, or by their scale if ``limits`` asks for OMP."""
+
+    dictionary: Dictionary
+    positive: bool = False
+    rank1: bool = False
+    limits: Limits | None = None
+
+    def with_atoms(self, atoms: np.ndarray) -> "AtomProblem":
+        return self._replace(dictionary=self.dictionary._replace(atoms=atoms))
+
+
+class Iterate(NamedTuple):
+    """Atoms, with each batch's codes for them."""
+
+    atoms: np.ndarray
+    codes: list[Codes]
+    objective: float
+    statistics: Statistics
+
+
+def _code_batch(
+    problem: AtomProblem, job: tuple[np.ndarray, Codes | None], run: Runner
+) -> tuple[Codes, float, Statistics]:
+    signals, codes = job
+    if problem.limits is not None:
+        codes = solve_greedily(problem.dictionary, signals, problem.limits, run=run)
+    state = WorkingSet(problem.dictionary, signals, 1.0, problem.positive, codes, run)
+    if codes is None:
+        converge(state, _COLD_TOL, _COLD_ROUNDS)
+    elif problem.limits is None:
+        state.scan(1.0)
+        improve(state, np.zeros(len(signals)), np.ones(len(signals)), _SWEEPS)
+    state.stale[:] = True
+    codes, objective = state.codes(), state.squared_residuals().sum() / 2
+    if problem.limits is None:
+        objective += L1(1.0).value(codes.values)
+    elif problem.limits.error is not None:  # the error is fixed, so fewer atoms is better
+        objective = len(codes.values)
+    return codes, float(objective), collect_statistics(state)
+
+
+def code_batches(
+    problem: AtomProblem, batches: list[np.ndarray], starts: Sequence[Codes], mapper: Mapper
+) -> Iterate:
+    """One step on the codes of all batches, from zero if there are no ``starts``."""
+    jobs = list(itertools.zip_longest(batches, starts))
+    found, objective, totals = [], 0.0, [0, 0]
+    for codes, batch_objective, statistics in mapper(partial(_code_batch, problem), jobs):
+        found.append(codes)
+        objective += batch_objective
+        totals = [total + part for total, part in zip(totals, statistics, strict=True)]
+    return Iterate(problem.dictionary.atoms, found, objective, Statistics._make(totals))
+
+
+def _centring_shifts(problem: AtomProblem, best: Iterate, batches: list[np.ndarray]) -> np.ndarray:
+    """In code positions, judged on the largest batch."""
+    batch, codes = max(zip(batches, best.codes, strict=True), key=lambda pair: pair[0].size)
+    dictionary = problem.with_atoms(best.atoms).dictionary
+    residuals = batch - synthesise_sparse(dictionary, codes, batch.shape[2:])
+    extended = extend_atoms(best.atoms, residuals, codes, dictionary.stride)
+    return np.fix(centring_shifts(extended, dictionary.atom_shape) / dictionary.stride).astype(int)
+
+
+def _jump(
+    problem: AtomProblem,
+    start: Iterate,
+    pool: np.ndarray,
+    replaced: np.ndarray,
+    shifts: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, list[Codes]]:
+    """Replace some atoms and shift others by whole code positions, with their codes to match."""
+    atoms = shift_atoms(start.atoms, shifts * problem.dictionary.stride)
+    if replaced.any():
+        atoms[replaced] = pick_atoms(pool, atoms[~replaced], replaced.sum(), problem.positive, rng)
+    kept = (codes.select(~replaced[codes.atoms]) for codes in start.codes)
+    moved = [z.shifted(-shifts[z.atoms]).inside(whole_box(z.shape[2:])) for z in kept]
+    return project(atoms, problem.rank1), moved
+
+
+def learn_atoms(
+    problem: AtomProblem,
+    batches: list[np.ndarray],
+    pool: np.ndarray,
+    max_rounds: int,
+    rng: np.random.Generator,
+    mapper: Mapper,
+) -> Iterator[Iterate]:
+    """Yield the best iterate so far after each round, so the objective never rises.
+
+    Momentum and jumps may go uphill; what does not pay off is taken back.
+    """
+    rank1 = problem.rank1
+    previous = project(problem.dictionary.atoms, rank1)
+    best = current = code_batches(problem.with_atoms(previous), batches, [], mapper)
+    checked, n_failed_jumps = np.inf, 0
+    deadline: int | None = None  # the round by which the last jump must pay off
+    for done in range(1, max_rounds + 1):
+        stepped = improve_atoms(current.atoms, current.statistics, rank1)
+        atoms = project(stepped + _MOMENTUM * (stepped - previous), rank1) if done > 2 else stepped
+        previous, codes = stepped, current.codes
+        if done == 1 or (done % _JUMP_EVERY == 0 and done + _JUMP_EVERY <= max_rounds + 1):
+            usage, gain = best.statistics.usage, checked - best.objective
+            stalled, checked = gain <= _STALL * best.objective, best.objective
+            may_jump = n_failed_jumps < _MAX_FAILED_JUMPS
+            if stalled and not (may_jump and usage.any()):
+                return
+            replaced, shifts = usage == 0, np.zeros((len(atoms), atoms.ndim - 2), int)
+            # While plain rounds still gain much, they are the better use of the time.
+            if may_jump and (gain <= _SLOW * best.objective or 2 * done >= max_rounds > 2):
+                replaced |= duplicates(best.atoms, usage, problem.positive)
+                if not n_failed_jumps:
+                    shifts = _centring_shifts(problem, best, batches)
+                if stalled and not shifts.any():
+                    replaced[usage.argmin()] = True
+            if replaced.any() or shifts.any():
+                start = best._replace(atoms=stepped) if best is current else best
+                atoms, codes = _jump(problem, start, pool, replaced, shifts, rng)
+                previous, deadline = atoms, done + _JUMP_EVERY - 2
+        current = code_batches(problem.with_atoms(atoms), batches, codes, mapper)
+        if current.objective <= best.objective:
+            best, deadline = current, None
+        elif done == deadline or (deadline is None and problem.limits is None):
+            n_failed_jumps += deadline is not None
+            current, deadline = best, None
+            previous = improve_atoms(best.atoms, best.statistics, rank1)
+        yield best
+
+
+def update_online(
+    problem: AtomProblem,
+    past: Statistics,
+    share: float,
+    batches: list[np.ndarray],
+    rng: np.random.Generator,
+    mapper: Mapper,
+) -> Iterate:
+    """Add a batch, which is ``share`` of all the data so far, to the statistics of the past."""
+    atoms = problem.dictionary.atoms
+    pool = candidate_patches(batches, atoms.shape[2:], len(atoms), rng)
+    new = code_batches(problem, batches, [], mapper)
+    for _ in range(2 if problem.limits is None else 0):
+        new = code_batches(problem, batches, new.codes, mapper)
+    # The past fades, since its codes were found for worse atoms.
+    gradient, lags = (
+        (1 - share) ** 2 * old + part for old, part in zip(past, new.statistics, strict=True)
+    )
+    total = Statistics(gradient, lags)
+    moved = improve_atoms(atoms, total, problem.rank1)
+    total = total._replace(gradient=gradient - curvature(total, moved - atoms))
+    if (dead := total.usage == 0).any():
+        moved = moved.copy()
+        moved[dead] = project(
+            pick_atoms(pool, moved[~dead], dead.sum(), problem.positive, rng), problem.rank1
+        )
+    return new._replace(atoms=moved, statistics=total)

@@ -1,0 +1,187 @@
+"""Learning a network's dictionaries without labels, one layer after the other."""
+
+import itertools
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._models.layered.links import link_after
+from ..._models.sparse.lasso import solve_lasso
+from ..._models.sparse.statistics import Statistics
+from ..._ops.baseline import clean_for_learning, split_raw
+from ..._ops.geometry import Shape
+from ..._ops.threads import Mapper, Progress
+from ..._problem.operators import Dictionary
+from ..._problem.penalties import PENALTIES, lasso_penalty
+from ..atoms.alternation import AtomProblem, update_online
+from ..atoms.starts import learn_dictionary
+from .whitened import Clusters, draw_patches, learn_clusters, update_clusters
+
+TRAINING_POSITIONS = 1 << 19  # several times the patches that the widest layer draws
+_CLUSTER_ROUNDS = 10  # as in k-means, few patches change their atom after that
+_INPUT_TOL = 0.05  # a loose gap will do for codes that only teach the next layer
+_SPREAD_CODES = 1 << 24  # responses from which a layer's spread is measured
+
+
+class LayerPlan(NamedTuple):
+    """One layer, before learning."""
+
+    n_atoms: int  # for each dilation
+    atom_shape: Shape
+    stride: int
+    penalty: float  # relative
+    dilations: Shape = (1,)
+    atoms: np.ndarray | None = None  # if they are given
+
+    @property
+    def span(self) -> Shape:
+        return tuple((size - 1) * max(self.dilations) + 1 for size in self.atom_shape)
+
+
+class LearningSettings(NamedTuple):
+    """All that learning depends on, besides the data. ``beta`` is not part of it."""
+
+    plans: list[LayerPlan]
+    threshold: str
+    boundary: str
+    pooled: bool
+    whiten: bool
+    by_lasso: bool  # whether each layer's input is the lasso code of the one before
+    max_rounds: int | None
+    baseline: str | None
+    baseline_size: Shape
+
+
+class LearnedLayer(NamedTuple):
+    """One layer, after learning."""
+
+    atoms: np.ndarray
+    spreads: np.ndarray  # of each atom's response
+    scale: float  # of the input: the norm of a strong patch
+    state: Any  # arrays from which learning can go on
+    n_rounds: int
+
+
+def _dilate(filters: np.ndarray, plan: LayerPlan, dilation: int) -> np.ndarray:
+    """Spread rows of filters out around the origin of the layer's widest atom."""
+    compact = filters.reshape(len(filters), -1, *plan.atom_shape)
+    atoms = np.zeros((*compact.shape[:2], *plan.span), filters.dtype)
+    extents = [(size - 1) * dilation + 1 for size in plan.atom_shape]
+    starts = [wide // 2 - extent // 2 for wide, extent in zip(plan.span, extents, strict=True)]
+    atoms[:, :, *map(slice, starts, np.add(starts, extents), itertools.repeat(dilation))] = compact
+    return atoms
+
+
+def _learn_whitened(
+    plan: LayerPlan,
+    inputs: list[np.ndarray],
+    n_rounds: int,
+    past: LearnedLayer | None,
+    share: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, Any]:
+    banks, states = [], []
+    for index, dilation in enumerate(plan.dilations):
+        patches = draw_patches(inputs, plan.atom_shape, dilation, plan.n_atoms, rng)
+        if past is None:
+            clusters = learn_clusters(patches, plan.n_atoms, plan.penalty, n_rounds, rng)
+        else:
+            clusters = update_clusters(Clusters(*past.state[index]), patches, plan.penalty, share)
+        banks.append(_dilate(clusters.filters(), plan, dilation))
+        states.append(tuple(clusters))
+    return np.concatenate(banks), states
+
+
+def _learn_by_lasso(
+    settings: LearningSettings,
+    plan: LayerPlan,
+    inputs: list[np.ndarray],
+    past: LearnedLayer | None,
+    share: float,
+    rng: np.random.Generator,
+    mapper: Mapper,
+) -> tuple[np.ndarray, Any, int]:
+    shape = (plan.n_atoms, inputs[0].shape[1], *plan.atom_shape)
+    atoms = np.zeros(shape) if past is None else past.atoms
+    positive = PENALTIES[settings.threshold].positive
+    problem = AtomProblem(Dictionary(atoms, settings.boundary, plan.stride), positive)
+    batches = [batch / plan.penalty for batch in inputs]
+    if past is None:
+        best, history = learn_dictionary(problem, batches, rng, mapper, settings.max_rounds)
+        return best.atoms, tuple(best.statistics), len(history)
+    new = update_online(problem, Statistics(*past.state), share, batches, rng, mapper)
+    return new.atoms, tuple(new.statistics), 1
+
+
+def _spreads(dictionary: Dictionary, inputs: list[np.ndarray], is_dilated: bool) -> np.ndarray:
+    """The root mean square of the responses: one for each dilated atom, else one for all."""
+    n_atoms = len(dictionary.atoms)
+    step = math.ceil(sum(batch[:, 0].size for batch in inputs) * n_atoms / _SPREAD_CODES)
+    squares, count = np.zeros(n_atoms), 0
+    for batch in inputs:
+        responses = dictionary.adjoint(batch[::step])
+        rows = responses.reshape(*responses.shape[:2], -1)
+        squares += np.einsum("nkp,nkp->k", rows, rows)
+        count += rows[:, 0].size
+    if not squares.any():
+        return np.ones(n_atoms)
+    mean = np.full(n_atoms, squares.mean())
+    return np.sqrt((np.maximum(squares, 1e-6 * mean) if is_dilated else mean) / count)
+
+
+def _next_input(
+    settings: LearningSettings,
+    dictionary: Dictionary,
+    beta: float,
+    spreads: np.ndarray,
+    batch: np.ndarray,
+) -> np.ndarray:
+    kind = PENALTIES[settings.threshold]
+    if settings.by_lasso:
+        penalty = lasso_penalty(beta, kind.positive)
+        return solve_lasso(dictionary, batch, penalty, _INPUT_TOL).codes.to_maps()
+    maps = dictionary.respond(batch, kind(beta * spreads))
+    return link_after(spreads, settings.pooled).forward([maps])
+
+
+def learn_layers(
+    settings: LearningSettings,
+    inputs: list[np.ndarray],
+    seed: int,
+    mapper: Mapper,
+    progress: Progress,
+    past: list[LearnedLayer] | None = None,
+    share: float = 1.0,
+) -> list[LearnedLayer]:
+    """Learn each layer from the codes of the one before, or go on from ``past``."""
+    rng, learned = np.random.default_rng(seed), []
+    inputs = [
+        split_raw(b, settings.baseline_size, settings.boundary, settings.baseline)[0]
+        for b in inputs
+    ]
+    for index, plan in progress(enumerate(settings.plans), len(settings.plans)):
+        before = None if past is None else past[index]
+        cleaned, _, scale = clean_for_learning(inputs, plan.atom_shape)
+        scale = scale if before is None else before.scale
+        inputs = [np.nan_to_num(batch / scale, copy=False) for batch in cleaned]
+        if plan.atoms is not None:
+            atoms, state, n_rounds = plan.atoms, None, 0
+        elif settings.whiten:
+            n_rounds = settings.max_rounds or _CLUSTER_ROUNDS
+            atoms, state = _learn_whitened(plan, inputs, n_rounds, before, share, rng)
+        else:
+            atoms, state, n_rounds = _learn_by_lasso(
+                settings, plan, inputs, before, share, rng, mapper
+            )
+        dictionary, is_dilated = (
+            Dictionary(atoms, settings.boundary, plan.stride),
+            len(plan.dilations) > 1,
+        )
+        spreads = before.spreads if before else _spreads(dictionary, inputs, is_dilated) * scale
+        learned.append(LearnedLayer(atoms, spreads, scale, state, n_rounds))
+        if index + 1 < len(settings.plans):
+            code = partial(_next_input, settings, dictionary, plan.penalty, spreads / scale)
+            inputs = [code(batch) * scale for batch in inputs]
+    return learned

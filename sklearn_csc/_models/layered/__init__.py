@@ -1,0 +1,1 @@
+"""Several layers: the network, its links, its features, and its pursuits."""

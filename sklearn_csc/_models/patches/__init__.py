@@ -1,0 +1,1 @@
+"""Denoising patch by patch."""

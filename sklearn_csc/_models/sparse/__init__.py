@@ -1,0 +1,1 @@
+"""One layer of sparse codes: the lasso, the greedy pursuit, and events."""

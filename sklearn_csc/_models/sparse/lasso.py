@@ -1,0 +1,161 @@
+"""Minimising ``½‖x − D z‖² + β‖z‖₁`` over ``z``, down to a duality gap.
+
+A round scans the residual for atoms that break the optimality conditions, admits them, and runs
+coordinate descent on the non-zeros. Regions that are good enough sleep. The working set counts in
+units of β, so the penalty is 1 here.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._kernels.descent import Effort
+from ..._ops.sparse import Codes
+from ..._ops.threads import Runner, run_serially
+from ..._ops.tiles import Box, Tile, corner, map_tiles, moved, split_tiles
+from ..._problem.operators import Dictionary
+from ..._problem.penalties import L1
+from .working_set import WorkingSet
+
+MAX_ROUNDS = 2000
+# A dense problem starts at a larger penalty: coordinate descent sheds surplus atoms slowly.
+_FIRST_PENALTY, _PENALTY_DECAY = 0.5, 0.55
+_EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 8, 40  # more, once a scan finds few new atoms
+_SINGLE_ROUNDING = 1e-6  # what float32 can add to the gap, for each β of amplitude
+_TILE_VALUES = 1 << 22  # the working set holds several arrays of this size
+_HALO = 10  # atoms: enough for the baseline, and for the codes to forget the cut
+_WHOLE_VECTORS = 16  # positions, on any CPU
+_ADMISSION_MARGIN = 0.55  # of the usual violation: milder ones would only be dropped again
+_MOMENTUM = 1.0  # a whole step again; it is switched off wherever the objective rises
+_PATIENCE = 25  # rounds without progress, once rounding is all that is left
+
+
+class Solution(NamedTuple):
+    """Codes, with each sample's objective and a bound on its distance from the optimum."""
+
+    codes: Codes
+    objectives: np.ndarray
+    gaps: np.ndarray
+    n_rounds: int
+
+    @property
+    def worst_gap(self) -> float:
+        """Relative to its objective."""
+        return float((self.gaps / np.where(self.objectives > 0, self.objectives, 1)).max())
+
+
+def objectives_and_gaps(state: WorkingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Scan, and bound each sample's distance from its optimum."""
+    squares = state.squared_residuals()
+    state.scan(1.0)
+    mass = state.by_sample(state.survey.mass).sum(axis=1)
+    alignment = state.by_sample(state.survey.alignment).sum(axis=1)
+    # The residual, shrunk until no atom correlates with it by more than β, is dual feasible.
+    shrink = 1 / np.maximum(state.by_sample(state.survey.peak).max(axis=1), 1)
+    gaps = mass - shrink * alignment + (1 - shrink) ** 2 * squares / 2
+    return squares / 2 + mass, np.maximum(gaps, 0)
+
+
+def improve(
+    state: WorkingSet,
+    limits: np.ndarray,
+    penalties: np.ndarray,
+    n_sweeps: np.ndarray | int,
+    momentum: np.ndarray | float = _MOMENTUM,
+) -> None:
+    """One round of descent around the violations that exceed each sample's limit."""
+    awake = state.grid.widen(state.by_sample(state.survey.violation) > limits[:, None])
+    excess = np.maximum(state.by_sample(state.survey.peak).mean(axis=1) - penalties, 0)
+    state.admit(awake, penalties + _ADMISSION_MARGIN * excess)
+    shape = penalties.shape
+    state.descend(awake, Effort(penalties, np.full(shape, n_sweeps), np.full(shape, momentum)))
+
+
+def converge(state: WorkingSet, tol: float, max_rounds: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Descend from zero until each sample's relative gap is at most ``tol``."""
+    objectives, gaps = objectives_and_gaps(state)
+    first_penalties = _FIRST_PENALTY * state.by_sample(state.survey.peak).mean(axis=1)
+    lowest, least_gaps, idle = objectives, gaps, np.zeros(len(gaps), int)
+    rose, n_rounds = np.zeros(len(gaps), bool), 0
+    while (
+        n_rounds < max_rounds and (is_open := (gaps > tol * objectives) & (idle < _PATIENCE)).any()
+    ):
+        mass = state.by_sample(state.survey.mass).sum(axis=1)
+        # With no violation above this, the gap is below tol.
+        harmless = np.minimum(tol * objectives / (3 * mass + 1e-30), math.sqrt(tol) / 2)
+        penalties = np.maximum(1, first_penalties * _PENALTY_DECAY**n_rounds)
+        n_sweeps = min(max(_SWEEPS, n_rounds // 2 * 2), _LATE_SWEEPS)
+        improve(
+            state,
+            np.where(is_open, harmless, np.inf),
+            penalties,
+            np.where(penalties > 1, _EARLY_SWEEPS, n_sweeps),
+            np.where(rose, 0, _MOMENTUM),
+        )
+        before, (objectives, gaps) = objectives, objectives_and_gaps(state)
+        rose = objectives > before
+        idle = np.where((objectives < lowest) | (gaps < least_gaps), 0, idle + 1)
+        lowest, least_gaps = np.minimum(lowest, objectives), np.minimum(least_gaps, gaps)
+        n_rounds += 1
+    return objectives, gaps, n_rounds
+
+
+def solve_lasso(
+    dictionary: Dictionary,
+    signals: np.ndarray,
+    penalty: L1,
+    tol: float,
+    max_rounds: int = MAX_ROUNDS,
+    run: Runner = run_serially,
+    settled: tuple[Codes, np.ndarray] | None = None,
+) -> Solution:
+    """Code each sample for a β above 0. NaN leaves the data term.
+
+    ``settled`` holds codes, and flags the positions at which they are to stay as they are.
+    """
+    # Where float32's rounding is far below tol, it is twice as fast and as good.
+    peak = max(np.fmax.reduce(signals, None), -np.fmin.reduce(signals, None))
+    suffices = _SINGLE_ROUNDING * max(peak / penalty.beta, 200) < tol
+    dtype = np.dtype(np.float32) if suffices else signals.dtype
+    state = WorkingSet(dictionary, signals, penalty.beta, penalty.positive, run=run, dtype=dtype)
+    if settled is not None:
+        state.settle(*settled)
+    objectives, gaps, n_rounds = converge(state, tol, max_rounds)
+    return Solution(state.codes(), objectives * state.unit**2, gaps * state.unit**2, n_rounds)
+
+
+def solve_by_tiles(
+    dictionary: Dictionary,
+    signals: np.ndarray,
+    prepare: Callable[[np.ndarray], np.ndarray],
+    penalty: L1,
+    tol: float,
+    max_rounds: int,
+    run: Runner,
+) -> tuple[Codes, float]:
+    """`solve_lasso` of ``prepare(signals)`` in bounded memory, with the worst relative gap.
+
+    A huge sample is solved a tile at a time. Each tile looks ahead by a halo, and takes the codes
+    behind it as given, so no seam is left. A circular sample has no first tile, and stays whole.
+    """
+    shape, halos = signals.shape[2:], tuple(_HALO * size for size in dictionary.atom_shape)
+    limit = signals.size if dictionary.wraps else _TILE_VALUES // signals.shape[1]
+    done: list[tuple[Box, Codes]] = []
+
+    def solve_tile(part: np.ndarray, tile: Tile) -> float:
+        is_settled, behind = np.zeros(part.shape[2:], bool), []
+        for box, codes in done:
+            within = moved(box, -corner(tile.outer))
+            flags = is_settled[*(slice(max(s.start, 0), max(s.stop, 0)) for s in within)]
+            if flags.size:
+                flags[...] = True
+                behind.append(codes.inside(tile.outer).shifted(-corner(tile.outer)))
+        settled = (Codes.join(behind, part.shape[2:]), is_settled) if behind else None
+        solution = solve_lasso(dictionary, prepare(part), penalty, tol, max_rounds, run, settled)
+        done.append((tile.inner, solution.codes.kept_by(tile)))
+        return solution.worst_gap
+
+    gaps = map_tiles(solve_tile, signals, split_tiles(shape, limit, halos, _WHOLE_VECTORS))
+    return Codes.join([codes for _, codes in done], shape), max(gaps)

@@ -1,0 +1,255 @@
+"""The state that the sparse solvers share: a residual, a list of non-zeros, and the last scan."""
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from ..._kernels import descent, survey
+from ..._kernels.descent import Effort, Residual
+from ..._kernels.simd import aligned_zeros
+from ..._kernels.survey import Entries, Survey
+from ..._ops.convolution import as_matrix, overlaps
+from ..._ops.geometry import Shape, make_grid
+from ..._ops.sparse import Codes
+from ..._ops.threads import Runner, run_serially
+from ..._problem.operators import Dictionary
+
+_SCAN_VECTORS = 1 << 12  # at most, in one call
+_ADMIT_VECTORS = 1 << 12
+_BAND_POSITIONS = 1 << 14
+_GRAM_BAND, _GRAM_TAPS = 1 << 12, 128  # one masked entry takes a whole band off the Gram path
+# Measured costs for one position, in units of one vectorised multiply-add.
+_TRANSFORM_COST, _PRODUCT_COST = 1000, 150
+
+
+class WorkingSet:
+    """Sparse codes for a batch of signals, in which NaN marks missing values.
+
+    Signals are divided by ``unit``, so that no square leaves the range of float32. Only vectors
+    of positions near a change are scanned again. A stride must divide a circular signal's size.
+    """
+
+    def __init__(
+        self,
+        dictionary: Dictionary,
+        signals: np.ndarray,
+        unit: float = 1.0,
+        positive: bool = False,
+        start: Codes | None = None,
+        run: Runner = run_serially,
+        dtype: np.dtype | None = None,
+    ) -> None:
+        self.dictionary, self.unit, self.positive, self._run = (
+            dictionary,
+            float(unit),
+            positive,
+            run,
+        )
+        self._dtype, dtype = signals.dtype, signals.dtype if dtype is None else dtype
+        self.grid = grid = make_grid(
+            signals.shape[1:],
+            dictionary.atom_shape,
+            dtype,
+            dictionary.boundary,
+            dictionary.stride,
+            roomy=dictionary.wraps,
+        )
+        self.buffer = grid.embed(signals, ghosts=False, unit=self.unit)
+        if has_gaps := np.isnan(self.buffer.max()):
+            observed = grid.embed(~np.isnan(signals), ghosts=False)
+            self.buffer[np.isnan(self.buffer)] = 0
+        else:
+            observed = grid.embed(np.broadcast_to(dtype.type(1), signals[:1].shape), ghosts=False)
+        self._filters = as_matrix(dictionary.atoms, dtype)
+        offsets, places, lanes = grid.chunks
+        packed = aligned_zeros((len(self._filters) + 1, len(offsets) * lanes), dtype)
+        packed[:-1, places], packed[-1, places] = self._filters, 1
+        laps = math.prod(-(-a // n) for a, n in zip(grid.atom_shape, grid.shape, strict=True))
+        self.residual = Residual(
+            values=self.buffer.reshape(-1),
+            observed=observed.reshape(-1),
+            twins=grid.twins,
+            packed=packed,
+            offsets=offsets,
+            width=(0,) * lanes,
+            sample_size=grid.sample_size,
+            n_taps=len(places),
+            last_tap=-1 if has_gaps else int(grid.layout.taps[-1]),
+            norms=np.square(self._filters).sum(axis=1),
+            crowding=laps if dictionary.wraps else 1,
+        )
+        self.entries = Entries(np.empty(0, np.intp), np.empty(0, np.int32), np.empty(0, dtype))
+        if start is not None:
+            self.entries = self._subtract(start)
+        self.stale = np.ones((len(signals), len(grid.layout.starts)), bool)
+        by_position = (aligned_zeros((self.stale.size * grid.lanes,), dtype) for _ in range(2))
+        self.survey = Survey(*np.zeros((5, self.stale.size)), *by_position)
+        self._squares, self._n_descents = np.zeros(len(signals)), 0
+        self._is_free = np.ones(len(grid.layout.starts), bool)
+
+    def _subtract(self, codes: Codes) -> Entries:
+        """Take codes out of the residual, and return them as the kernels hold them."""
+        starts = self.grid.patch_starts(codes.positions.T)
+        starts += codes.samples.astype(np.intp) * self.grid.sample_size
+        order, values = np.argsort(starts, kind="stable"), codes.values / self.unit
+        atoms, values = codes.atoms[order].astype(np.int32), values[order].astype(self.grid.dtype)
+        descent.subtract_entries(self.residual, entries := Entries(starts[order], atoms, values))
+        return entries
+
+    def settle(self, codes: Codes, is_settled: np.ndarray) -> None:
+        """Take codes as given, and look for no others in the vectors at the flagged positions."""
+        self._subtract(codes)
+        self._is_free = ~is_settled.flat[self.grid.layout.places]
+
+    def by_sample(self, by_vector: np.ndarray) -> np.ndarray:
+        return by_vector.reshape(len(self.stale), -1)
+
+    def squared_residuals(self) -> np.ndarray:
+        """``‖r‖²`` of each sample. Call it before `scan`, which forgets what has changed."""
+        descent.squared_norms(self.residual, np.flatnonzero(self.stale.any(axis=1)), self._squares)
+        return self._squares
+
+    def scan(self, beta: float) -> None:
+        """Bring the survey up to date."""
+        self.grid.fill_ghosts(self.buffer)
+        self.stale &= self._is_free
+        vectors = np.flatnonzero(self.stale)
+        n_parts = -(-len(vectors) // _SCAN_VECTORS)
+        n_parts += n_parts % 2 if len(vectors) > _SCAN_VECTORS // 4 else 0
+        if n_parts:
+            self._run(partial(self._scan_part, beta), np.array_split(vectors, n_parts))
+        self.stale[:] = False
+
+    def _scan_part(self, beta: float, vectors: np.ndarray) -> None:
+        survey.scan(
+            self.survey,
+            vectors,
+            self.residual.values,
+            self.grid.layout,
+            self._filters,
+            self.entries,
+            beta,
+            self.positive,
+            self.grid.new_strip(len(self._filters)),
+            self._correlate_by_fft(vectors),
+        )
+
+    def _correlate_by_fft(self, vectors: np.ndarray) -> tuple[np.ndarray, int]:
+        """``Dᵀr`` over the vectors' span by overlap-save, or nothing if direct sums are faster."""
+        grid, (n_atoms, n_taps) = self.grid, self._filters.shape
+        sample, own = np.divmod(vectors[[0, -1]], len(grid.layout.starts))
+        first, last = grid.layout.starts[own].tolist()
+        n_planes, span = grid.sample_size // grid.plane_size, last + grid.lanes - first
+        direct = len(vectors) * grid.lanes * max(n_atoms, 3) * n_taps * grid.dtype.itemsize / 4
+        per_position = (n_planes + n_atoms) * _TRANSFORM_COST + n_planes * n_atoms * _PRODUCT_COST
+        if sample[0] != sample[1] or direct < (span + 4 * grid.reach) * per_position / 4:
+            return np.empty((0, 0), grid.dtype), 0
+        length = self._fft_length
+        step = length - grid.reach
+        planes = self.buffer[sample[0]].reshape(n_planes, -1)[:, first : last + grid.reach]
+        padded = np.zeros((n_planes, (-(-span // step) - 1) * step + length), grid.dtype)
+        padded[:, : planes.shape[1]] = planes
+        blocks = fft.rfft(sliding_window_view(padded, length, axis=1)[:, ::step])
+        spectra = np.empty((n_atoms, *blocks.shape[1:]), blocks.dtype)
+        survey.mix_spectra(spectra, self._spectra, blocks)
+        responses = fft.irfft(spectra, length)[..., :step].reshape(n_atoms, -1)
+        return np.ascontiguousarray(responses), int(sample[0]) * grid.sample_size + first
+
+    @property
+    def _fft_length(self) -> int:
+        return 1 << (4 * self.grid.reach).bit_length()
+
+    @cached_property
+    def _spectra(self) -> np.ndarray:
+        grid = self.grid
+        shape = len(self._filters), grid.sample_size // grid.plane_size, self._fft_length
+        filters = np.zeros(shape, grid.dtype)
+        filters[:, *np.divmod(grid.layout.taps, grid.plane_size)] = self._filters
+        return fft.rfft(filters).conj()
+
+    def admit(self, awake: np.ndarray, bars: np.ndarray) -> None:
+        """Add the atoms that the last scan found over each sample's bar, in flagged vectors."""
+        layout, in_one_axis = self.grid.layout, len(self.grid.shape) == 1
+        vectors = np.flatnonzero(awake)
+        parts = np.array_split(vectors, len(vectors) // _ADMIT_VECTORS // 2 * 2 or 1)
+        samples, own = np.divmod(np.array([part[0] for part in parts[1:]], int), len(layout.starts))
+        cuts = np.searchsorted(
+            self.entries.starts, samples * layout.sample_size + layout.starts[own]
+        )
+        pieces = map(Entries, *(np.split(column, cuts) for column in self.entries))
+
+        def admit_part(job: tuple[Entries, np.ndarray]) -> Entries:
+            return survey.admit(job[0], self.survey, job[1], layout, bars, in_one_axis)
+
+        merged = self._run(admit_part, zip(pieces, parts, strict=True))
+        self.entries = Entries(*map(np.concatenate, zip(*merged, strict=True)))
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        """The overlaps of the atoms, if they are long and the signal repays computing them."""
+        grid, (n_atoms, n_taps) = self.grid, self._filters.shape
+        repays = grid.shape[0] > 2 * n_atoms * grid.lag_shape[0]
+        if grid.stride == (1,) and n_taps >= _GRAM_TAPS and repays:
+            return overlaps(self._filters.reshape(self.dictionary.atoms.shape))
+        return np.empty((0, 0, 0), grid.dtype)
+
+    def descend(self, awake: np.ndarray, effort: Effort) -> None:
+        """Run coordinate descent on the entries in flagged vectors, every second band at once."""
+        vectors, gram = np.flatnonzero(awake), self._gram
+        edges = self.grid.split_vectors(
+            _GRAM_BAND if len(gram) else _BAND_POSITIONS, shifted=self._n_descents % 2 == 1
+        )
+        edges = np.searchsorted(vectors, np.arange(len(awake))[:, None] * edges[-1] + edges)
+        pieces = np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
+
+        def descend_pieces(pieces: np.ndarray) -> None:
+            descent.descend(
+                self.residual,
+                self.entries,
+                vectors,
+                pieces,
+                self.grid.layout,
+                gram,
+                effort,
+                self.positive,
+            )
+
+        if pieces.shape[1] == 1:
+            descend_pieces(pieces[:, 0].copy())
+        else:
+            for parity in (0, 1):
+                some = pieces[:, parity::2].reshape(-1, 2)
+                some = some[some[:, 0] < some[:, 1]]
+                step = min(1 + len(some) // 12, 8) if len(awake) == 1 else 4
+                self._run(descend_pieces, [some[i : i + step] for i in range(0, len(some), step)])
+        self.stale |= self.grid.widen(awake)
+        self._n_descents += 1
+
+    def drop_below(self, floors: np.ndarray) -> None:
+        """Give the entries that are under their sample's floor back to the residual."""
+        faint = np.abs(self.entries.values) < floors[self.entries.starts // self.grid.sample_size]
+        starts, atoms, values = (part[faint] for part in self.entries)
+        descent.subtract_entries(self.residual, Entries(starts, atoms, -values))
+        self.entries.values[faint] = 0
+
+    def nonzeros(self) -> Entries:
+        return Entries(*(part[self.entries.values != 0] for part in self.entries))
+
+    def codes(self) -> Codes:
+        """The non-zeros, in the signals' units."""
+        starts, atoms, values = self.nonzeros()
+        samples, places = np.divmod(starts, self.grid.sample_size)
+        shape = (len(self.stale), len(self._filters), *self.grid.code_shape)
+        values = values.astype(self._dtype) * self.unit
+        return Codes(samples, atoms, self.grid.positions(places), values, shape)
+
+
+def synthesise_sparse(dictionary: Dictionary, codes: Codes, shape: Shape) -> np.ndarray:
+    """``D z`` as ``(n, C, *shape)``, at a cost for each non-zero."""
+    zero = codes.values.dtype.type(0)
+    nothing = np.broadcast_to(zero, (codes.shape[0], dictionary.atoms.shape[1], *shape))
+    state = WorkingSet(dictionary, nothing, start=codes._replace(values=-codes.values))
+    return state.grid.extract(state.buffer)

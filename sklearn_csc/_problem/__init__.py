@@ -1,0 +1,1 @@
+"""The parts of an objective, and the solvers that take any combination of them."""

@@ -1,0 +1,84 @@
+"""Solvers that need nothing of an operator but its forward map and its adjoint."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .data_terms import DataTerm
+from .operators import Chain, Operator
+from .penalties import Penalty
+
+_SAFETY = 0.95  # a dictionary's norm is read off a grid of frequencies, and may be a little more
+
+
+class Factor(NamedTuple):
+    """One operator of a product, with the penalty on its input."""
+
+    operator: Operator
+    penalty: Penalty
+    step: float
+
+
+def safe_step(operator: Operator) -> float:
+    return _SAFETY / operator.norm() ** 2
+
+
+def proximal_descent(
+    data_term: DataTerm,
+    factors: Sequence[Factor],
+    start: np.ndarray,
+    n_iterations: int,
+    accelerated: bool = True,
+) -> list[np.ndarray]:
+    """Lower ``data_term(A₁⋯A_K z_K) + Σ penalty_i(z_i)``, and return ``[z₁, …, z_K]``.
+
+    With one factor this is ISTA or FISTA. With more, each factor steps towards the new input of
+    the one before, which is ML-ISTA or ML-FISTA (Sulam, Aberdam, Beck and Elad, 2019).
+    """
+    chain, pace = Chain([factor.operator for factor in factors]), 1.0
+    ahead = last = start
+    for _ in range(n_iterations):
+        estimate, *guesses = chain.stages(ahead)
+        slope, length, codes = data_term.slope(estimate), 1.0, []
+        for (operator, penalty, step), guess in zip(factors, guesses, strict=True):
+            length *= step
+            stepped = operator.adjoint(slope)
+            stepped *= -step
+            codes.append(penalty.prox(np.add(stepped, guess, out=stepped), length))
+            if len(codes) < len(factors):
+                slope = guess - codes[-1]
+        pace, before = (1 + math.sqrt(1 + 4 * pace**2)) / 2, pace
+        ahead = codes[-1] + (before - 1) / pace * (codes[-1] - last) if accelerated else codes[-1]
+        last = codes[-1]
+    return codes
+
+
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Each sample's inner product."""
+    return np.einsum("ij,ij->i", a.reshape(len(a), -1), b.reshape(len(b), -1), dtype=float)
+
+
+def _scale(samples: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    ratios = np.divide(numerators, denominators, out=np.zeros(len(samples)), where=denominators > 0)
+    return samples * ratios.astype(samples.dtype).reshape(-1, *[1] * (samples.ndim - 1))
+
+
+def fit_gain(codes: np.ndarray, approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Scale each sample's codes so that their approximation is as near to its target as it can."""
+    return _scale(codes, _products(approximation, target), _products(approximation, approximation))
+
+
+def nearest_image(operator: Operator, target: np.ndarray, n_steps: int) -> np.ndarray:
+    """The ``A z`` that is nearest to each target, by conjugate gradients."""
+    residual = target.copy()
+    direction = gradient = operator.adjoint(residual)
+    size = _products(gradient, gradient)
+    for _ in range(n_steps):
+        image = operator.forward(direction)
+        residual -= fit_gain(image, image, residual)
+        gradient = operator.adjoint(residual)
+        size, before = _products(gradient, gradient), size
+        direction = gradient + _scale(direction, size, before)
+    return target - residual
