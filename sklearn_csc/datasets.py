@@ -22,17 +22,20 @@ _TRIES = 8  # places drawn for each non-zero that could fit
 _RULES = {
     "n_samples": rules.COUNT,
     "shape": rules.SIZE,
+    "amplitude_range": rules.AMPLITUDE_RANGE,
+    "noise_std": rules.NONNEGATIVE,
+    "positive": rules.FLAG,
+    "n_channels": rules.COUNT,
+}
+_LAYER_RULES = {
     "n_components": rules.COUNT,
     "atom_size": rules.SIZE,
     "stride": rules.SIZE,
     "stripe_sparsity": rules.NONE | rules.COUNT,
     "atom_nonzeros": rules.NONE | rules.COUNT,
     "max_coherence": rules.NONE | rules.FRACTION,
-    "amplitude_range": rules.AMPLITUDE_RANGE,
-    "noise_std": rules.NONNEGATIVE,
-    "positive": rules.FLAG,
-    "n_channels": rules.COUNT,
 }
+_Setting = dict[str, Any]  # one layer's value for each of those
 
 
 class _Layer(NamedTuple):
@@ -96,22 +99,9 @@ def make_sparse_signals(
         unit-norm atoms laid out like a sample; ``codes`` of shape
         (n_samples, n_components, *positions); and ``stride``.
     """
-    data = make_layered_signals(
-        n_samples,
-        shape,
-        n_components=[n_components],
-        atom_size=[atom_size],
-        stride=[stride],
-        stripe_sparsity=[stripe_sparsity],
-        atom_nonzeros=None,
-        max_coherence=[max_coherence],
-        amplitude_range=amplitude_range,
-        noise_std=noise_std,
-        positive=positive,
-        n_channels=n_channels,
-        channel_axis=channel_axis,
-        random_state=random_state,
-    )
+    given: dict[str, Any] = dict(locals(), atom_nonzeros=None)
+    given.update({name: [given[name]] for name in _LAYER_RULES})  # of one layer
+    data = make_layered_signals(**given)
     data.dictionary, data.codes = data.pop("dictionaries")[0], data.codes[0]
     data.stride = stride
     return data
@@ -180,27 +170,12 @@ def make_layered_signals(
         first laid out like a sample and the others (K_i, K_{i-1}, *atom); ``codes``, each of
         shape (n_samples, K_i, *positions); and ``stride``, one entry for each layer.
     """
-    common = {
-        "n_samples": n_samples,
-        "shape": shape,
-        "amplitude_range": amplitude_range,
-        "noise_std": noise_std,
-        "positive": positive,
-        "n_channels": n_channels,
-        "channel_axis": channel_axis,
-        "random_state": random_state,
-    }
-    rules.check_values(common, _RULES)
+    given = dict(locals())
+    by_layer = {name: given.pop(name) for name in _LAYER_RULES}
+    rules.check_values(given, _RULES)
     if channel_axis is None and n_channels > 1:
         raise ValueError(f"n_channels={n_channels} needs channel_axis=0 or channel_axis=-1.")
-    settings = _read_settings(
-        n_components=n_components,
-        atom_size=atom_size,
-        stride=stride,
-        stripe_sparsity=stripe_sparsity,
-        atom_nonzeros=atom_nonzeros,
-        max_coherence=max_coherence,
-    )
+    settings = _read_settings(by_layer)
     rng = random_state
     if not isinstance(rng, np.random.Generator):
         rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
@@ -229,25 +204,21 @@ def _chain(layers: list[_Layer]) -> Chain:
     return Chain([Dictionary(layer.atoms, "circular", layer.stride) for layer in layers])
 
 
-def _read_settings(**given: Any) -> list[dict[str, Any]]:
+def _read_settings(given: dict[str, Any]) -> list[_Setting]:
     """One checked dict of parameters for each layer."""
     rules.check_values({"n_components": given["n_components"]}, {"n_components": rules.SIZE})
     n_layers = np.size(given["n_components"])
     columns = [rules.per_layer(value, n_layers, name) for name, value in given.items()]
     settings = [dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True)]
     for setting in settings:
-        rules.check_values(setting, _RULES)
+        rules.check_values(setting, _LAYER_RULES)
     if settings[-1]["stripe_sparsity"] is None:
         raise ValueError("stripe_sparsity must be an int of at least 1 for the last layer.")
     return settings
 
 
 def _draw_layers(
-    settings: list[dict[str, Any]],
-    n_channels: int,
-    shape: Shape,
-    positive: bool,
-    rng: np.random.Generator,
+    settings: list[_Setting], n_inputs: int, shape: Shape, positive: bool, rng: np.random.Generator
 ) -> tuple[list[_Layer], Shape]:
     """The layers, and the shape of the last one's code maps."""
     if len(shape) > 3:
@@ -263,18 +234,11 @@ def _draw_layers(
                 f"The input of layer {len(layers) + 1} has shape {shape}, which must hold "
                 f"atom_size={size} and be a multiple of stride={stride}. Change shape."
             )
-        nonzeros = setting["atom_nonzeros"]
-        atoms = _draw_dictionary(
-            (setting["n_components"], n_channels, *size),
-            stride,
-            nonzeros,
-            setting["max_coherence"],
-            positive and bool(layers),
-            rng,
-        )
-        is_exclusive = nonzeros is not None and bool(layers)
+        atoms_shape = (setting["n_components"], n_inputs, *size)
+        atoms = _draw_dictionary(atoms_shape, stride, setting, positive and bool(layers), rng)
+        is_exclusive = setting["atom_nonzeros"] is not None and bool(layers)
         layers.append(_Layer(atoms, stride, setting["stripe_sparsity"], is_exclusive))
-        n_channels, shape = len(atoms), code_shape(shape, stride)
+        n_inputs, shape = len(atoms), code_shape(shape, stride)
     return layers, shape
 
 
@@ -290,14 +254,10 @@ def _draw_atoms(
 
 
 def _draw_dictionary(
-    shape: Shape,
-    stride: Shape,
-    nonzeros: int | None,
-    max_coherence: float | None,
-    positive: bool,
-    rng: np.random.Generator,
+    shape: Shape, stride: Shape, setting: _Setting, positive: bool, rng: np.random.Generator
 ) -> np.ndarray:
     """Random atoms. Dense ones descend to ``max_coherence``; sparse ones are drawn again."""
+    nonzeros, max_coherence = setting["atom_nonzeros"], setting["max_coherence"]
     atoms, lowest = _draw_atoms(shape, nonzeros, positive, rng), 1.0
     if max_coherence is None:
         return atoms
@@ -346,15 +306,12 @@ def _budgets(layers: list[_Layer], last_shape: Shape) -> list[_Budget]:
             counted.append((layer.stripe_sparsity, counts[:, None]))
         if exclusive:
             counted.append((1, (support > 0).astype(np.int32)))
-    return [
-        _Budget(
-            limit,
-            counts.shape[1:],
-            np.floor_divide(counts.shape[1:], (math.inf, *last_shape)).astype(int),
-            [(np.argwhere(count), count[count > 0]) for count in counts],
-        )
-        for limit, counts in counted
-    ]
+    budgets = []
+    for limit, counts in counted:
+        step = np.floor_divide(counts.shape[1:], (math.inf, *last_shape)).astype(int)
+        costs = [(np.argwhere(count), count[count > 0]) for count in counts]
+        budgets.append(_Budget(limit, counts.shape[1:], step, costs))
+    return budgets
 
 
 def _plant(

@@ -45,11 +45,12 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
     channel_axis: int | None
     signal_shape: Shape | None
     random_state: Any
+    nan_policy: str | None = None  # a parameter only where NaN can be left out
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
-        tags.input_tags.allow_nan = getattr(self, "nan_policy", None) == "omit"
+        tags.input_tags.allow_nan = self.nan_policy == "omit"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -81,8 +82,9 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         return signals
 
     def _read_unfitted(self, X: Any) -> Signals:
-        policy = getattr(self, "nan_policy", None)
-        return read_signals(X, self.channel_axis, self.signal_shape, policy)
+        if isinstance(X, Signals):  # from `PatchDenoiser`
+            return X
+        return read_signals(X, self.channel_axis, self.signal_shape, self.nan_policy)
 
     @staticmethod
     def _as_table(X: Any, signals: Signals) -> Any:
@@ -95,7 +97,8 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         return np.random.default_rng(self.random_state)
 
     @property
-    def _max_iter(self) -> int | None:
+    def _given_max_iter(self) -> int | None:
+        """None for ``"auto"``, which each estimator resolves in its own way."""
         return None if isinstance(self.max_iter, str) else self.max_iter
 
     def _mapper(self, label: str | None = None) -> Mapper:

@@ -14,7 +14,7 @@ from .._inputs import parameters as rules
 from .._inputs.signals import Signals
 from .._learning.supervised.gradients import Head, cross_entropy
 from .._learning.supervised.trainer import Labelled, Trainer, hold_out, stop_early
-from .._models.layered.coding import LayeredCoder
+from .._models.layered.pursuits import LayeredCoder
 from .._ops.threads import thread_runner
 from .base import all_or_nothing
 from .jobs import count_threads
@@ -90,8 +90,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
         "learning_rate": rules.POSITIVE,
         "dropout": rules.FRACTION,
         "max_shift": rules.FRACTION,
-        "class_weight": rules.one_of(None, "balanced")
-        | rules.Rule(lambda value: isinstance(value, dict), "a dict"),
+        "class_weight": rules.one_of(None, "balanced") | rules.instance_of(dict, "a dict"),
         "early_stopping": rules.FLAG,
         "validation_fraction": rules.FRACTION,
         "n_iter_no_change": rules.COUNT,
@@ -202,7 +201,7 @@ whiten, fit_beta, memory, pooling, boundary, baseline, channel_axis, signal_shap
             dropout=self.dropout,
             max_shift=self.max_shift,
         )
-        n_epochs = self._max_iter or trainer.count_epochs(len(rows))
+        n_epochs = self._given_max_iter or trainer.count_epochs(len(rows))
         with thread_runner(count_threads(self.n_jobs)) as run:
             epochs = self._progress("Training")(trainer.epochs(rows, n_epochs, rng, run), n_epochs)
             check = partial(trainer.mean_loss, rows=held, run=run) if len(held) else None

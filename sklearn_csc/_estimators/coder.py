@@ -183,7 +183,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                 [batch / self._unit for batch in training.batches],
                 rng,
                 self._mapper(),
-                self._max_iter,
+                self._given_max_iter,
                 self.dict_init if isinstance(self.dict_init, str) else atoms,
                 self.n_init,
                 self._progress("Learning atoms"),
@@ -391,7 +391,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             algorithm=self.algorithm,
             penalty=lasso_penalty(0.0 if self.algorithm == "omp" else self.beta_, self.positive),
             tol=self.tol,
-            max_rounds=(self.dictionary is not None and self._max_iter) or MAX_ROUNDS,
+            max_rounds=(self.dictionary is not None and self._given_max_iter) or MAX_ROUNDS,
             limits=Limits(self.max_stripe_nonzeros, self.max_error),
             baseline=self.baseline,
         )

@@ -16,31 +16,22 @@ from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import check_rank, refuse_unmarked_colour
 from .._inputs.signals import Signals
-from .._learning.flow.pairs import draw_pairs
+from .._learning.flow.pairs import draw_minibatches
 from .._learning.flow.parameters import ACTIVATIONS, initial_flow
 from .._learning.flow.training import train_flow
-from .._models.flow import running
 from .._models.flow.channels import assign_channels
+from .._models.flow.running import BatchDenoiser, assign_together
 from .._models.flow.weights import Flow, name_arrays, read_arrays
-from .._models.noise.policy import NoisePolicy, Prepared
-from .._ops.arrays import as_floats, channels_back, channels_first, compute_dtype
-from .._ops.threads import Runner, thread_runner
+from .._models.noise.policy import NoisePolicy
+from .._ops.arrays import channels_back, channels_first, compute_dtype
+from .._ops.threads import thread_runner
 from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
 from .jobs import count_threads
 
-_CHECKPOINT_SECONDS = 60  # saving takes under a thousandth of that
-_MODEL_PARAMETERS = (
-    "n_components",
-    "atom_size",
-    "n_groups",
-    "n_steps",
-    "n_scales",
-    "guide_width",
-    "flow",
-    "activation",
-    "tied",
-)
+_CHECKPOINT_SECONDS = 60  # little is lost in a crash, and little time goes into saving
+_SIZE_PARAMETERS = ("n_components", "atom_size", "n_groups", "n_steps", "n_scales", "guide_width")
+_MODEL_PARAMETERS = (*_SIZE_PARAMETERS, "flow", "activation", "tied")
 _TRAINING_PARAMETERS = ("batch_size", "learning_rate", "train_noise", "warm_start", "checkpoint")
 
 
@@ -151,11 +142,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         "model": rules.one_of(None, "natural"),
         "batch_size": rules.COUNT,
         "learning_rate": rules.POSITIVE,
-        "train_noise": rules.NONE
-        | rules.Rule(
-            lambda pair: rules.sequence_of(rules.POSITIVE).accepts(pair) and len(pair) == 2,
-            "a pair of numbers above 0",
-        ),
+        "train_noise": rules.NONE | rules.POSITIVE_PAIR,
         "warm_start": rules.FLAG,
         "checkpoint": rules.NONE | rules.PATH,
     }
@@ -206,11 +193,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         elif clean is not None:
             raise ValueError('clean has no effect with model="natural". Use model=None to learn.')
         else:
-            refuse_ignored(
-                self,
-                (*_MODEL_PARAMETERS, *_TRAINING_PARAMETERS, "max_iter"),
-                'with model="natural"',
-            )
+            unused = (*_MODEL_PARAMETERS, *_TRAINING_PARAMETERS, "max_iter")
+            refuse_ignored(self, unused, 'with model="natural"')
             refuse_unmarked_colour(signals)
             check_rank(signals, 2, 'a photo for model="natural"')
             flows = shipped_flows(signals.n_channels)
@@ -232,11 +216,13 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         """Denoise: floats in the shape, container and units of ``X``."""
         signals = self._read(X)
         check_fits((signals.n_positions, signals.n_channels), signals.dtype)
-        return signals.gather(states[0] for states in self._map(partial(self._iterate, 1), signals))
+        results = self._map(BatchDenoiser.last_iterates, signals)
+        return signals.gather(states[0] for states in results)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus Stein's unbiased estimate of the mean squared error. Needs no clean data."""
-        return -float(np.concatenate(list(self._map(self._risks, self._read(X)))).mean())
+        risks = self._map(BatchDenoiser.stein_risks, self._read(X))
+        return -float(np.concatenate(list(risks)).mean())
 
     def trajectory(self, X: Any) -> list[Any]:
         """The ``n_steps + 1`` iterates from ``X`` to ``transform(X)``, each shaped like ``X``."""
@@ -244,7 +230,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         shape = (n_steps + 1, signals.n_positions, signals.n_channels)
         check_fits(shape, signals.dtype, "Use transform, which keeps the last iterate only.")
         inputs = (batch.astype(compute_dtype(batch.dtype)) for batch in signals.batches())
-        steps = zip(*self._map(partial(self._iterate, n_steps), signals), strict=True)
+        steps = zip(*self._map(BatchDenoiser.last_iterates, signals, n_last=n_steps), strict=True)
         return [signals.gather(states) for states in (inputs, *steps)]
 
     def energy(self, X: Any, step: int = 0, noisy: Any = None) -> np.ndarray:
@@ -252,40 +238,30 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
 
         A guide sets the energy from the samples ``noisy``, which by default are ``X`` itself.
         """
-        return np.concatenate(list(self._regulariser(running.energies, self._read(X), step, noisy)))
+        energies = self._regulariser(BatchDenoiser.energies, self._read(X), step, noisy)
+        return np.concatenate(list(energies))
 
     def energy_gradient(self, X: Any, step: int = 0, noisy: Any = None) -> Any:
         """The gradient of `energy` for fixed ``noisy``: what that step subtracts from ``X``."""
         signals = self._read(X)
-        return signals.gather(self._regulariser(running.energy_gradients, signals, step, noisy))
+        return signals.gather(self._regulariser(BatchDenoiser.gradients, signals, step, noisy))
 
     def _policy(self, signals: Signals) -> NoisePolicy:
         rules.check_values({"beta": self.beta}, self._rules)
         return NoisePolicy(read_noise_std(self.noise_std, signals), self.channel_noise_)
 
-    def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        return self._mapper("Denoising")(partial(method, self._policy(signals)), signals.batches())
-
-    def _assign(self, batch: Prepared, policy: NoisePolicy) -> running.Workload:
+    def _denoiser(self, policy: NoisePolicy) -> BatchDenoiser:
         if self.shipped_:
             flows = {name: read_arrays(arrays) for name, arrays in self.shipped_.items()}
-            return assign_channels(flows, batch, policy)
-        rows, channels = (list(range(count)) for count in batch.signals.shape[:2])
-        return running.Workload(
-            list(running.make_jobs(self._flow(), policy.assess(batch), rows, channels))
-        )
+            return BatchDenoiser(partial(assign_channels, flows), policy, self.beta)
+        return BatchDenoiser(partial(assign_together, self._flow()), policy, self.beta)
 
-    def _iterate(
-        self, n_last: int, policy: NoisePolicy, batch: np.ndarray, run: Runner
-    ) -> list[np.ndarray]:
-        return running.last_iterates(self._assign, policy, batch, self.beta, n_last, run)
-
-    def _risks(self, policy: NoisePolicy, batch: np.ndarray, run: Runner) -> np.ndarray:
-        prepared = policy.prepare(batch)
-        return running.stein_risks(self._assign(prepared, policy), prepared, self.beta, run)
+    def _map(self, method: Callable[..., Any], signals: Signals, **options: Any) -> Iterator[Any]:
+        work = partial(method, self._denoiser(self._policy(signals)), **options)
+        return self._mapper("Denoising")(work, signals.batches())
 
     def _regulariser(
-        self, function: Callable[..., np.ndarray], signals: Signals, step: int, noisy: Any
+        self, method: Callable[..., np.ndarray], signals: Signals, step: int, noisy: Any
     ) -> Iterator[np.ndarray]:
         if step not in range(-len(self.data_weights_), len(self.data_weights_)):
             raise ValueError(f"step must be an int below {len(self.data_weights_)}; got {step!r}.")
@@ -293,30 +269,14 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         policy = NoisePolicy(self.channel_noise_ if given is None else given)
         batches = list(signals.batches())
         inputs = batches if noisy is None else self._read(noisy).batches_like(signals, "noisy")
-        work = partial(self._evaluate, function, policy, step)
+        work = partial(method, self._denoiser(policy), step=step)
         return self._mapper("Denoising")(work, list(zip(batches, inputs, strict=True)))
-
-    def _evaluate(
-        self,
-        function: Callable[..., np.ndarray],
-        policy: NoisePolicy,
-        step: int,
-        pair: tuple[np.ndarray, np.ndarray],
-        run: Runner,
-    ) -> np.ndarray:
-        state, noisy = (policy.prepare(as_floats(batch)) for batch in pair)
-        return function(
-            self._assign(noisy, policy), state.signals, noisy.signals, self.beta, step, run
-        )
 
     def _flow(self) -> Flow:
         filters = np.array([channels_first(bank, self.channel_axis) for bank in self.components_])
         finest = {"filters": filters, "mixing": self.mixing_, "polynomials": self.polynomials_}
-        arrays = {
-            "banks": [finest, *self.coarse_scales_],
-            "guide": self.guide_,
-            "data_weights": self.data_weights_,
-        }
+        banks = [finest, *self.coarse_scales_]
+        arrays = {"banks": banks, "guide": self.guide_, "data_weights": self.data_weights_}
         return read_arrays(arrays, self.flow == "autoencoder", bool(self.tied))
 
     def _resumed_flow(self) -> Flow:
@@ -326,9 +286,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _keep(self, flow: Flow, dtype: np.dtype) -> None:
         arrays = name_arrays(flow, dtype)
         finest, *self.coarse_scales_ = arrays["banks"]
-        self.components_ = np.array(
-            [channels_back(bank, self.channel_axis) for bank in finest["filters"]]
-        )
+        banks = [channels_back(bank, self.channel_axis) for bank in finest["filters"]]
+        self.components_ = np.array(banks)
         self.mixing_, self.polynomials_ = finest["mixing"], finest["polynomials"]
         self.guide_, self.data_weights_ = arrays["guide"], arrays["data_weights"]
         self.shipped_ = {}
@@ -337,9 +296,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         rng = self._new_rng()
         flow = start or initial_flow(choose_architecture(self, signals), rng)
         sources = read_examples(self, signals, clean, self._policy(signals), rng)
-        sizes = np.cumsum([source.signals.size for source in sources])
-        draw = partial(draw_pairs, sources, sizes, flow, self.batch_size, rng)
-        n_updates = self._max_iter or count_updates(signals, self.batch_size)
+        draws = draw_minibatches(sources, flow, self.batch_size, rng)
+        n_updates = self._given_max_iter or count_updates(signals, self.batch_size)
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
         # A batch moves the weights less, the smaller its share of all the data.
         rate = self.learning_rate * (signals.n_positions / self.n_positions_seen_) ** 0.5
@@ -352,7 +310,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
                 write_archive(self, self.checkpoint, {type(self).__name__: type(self)})
 
         with thread_runner(count_threads(self.n_jobs)) as run:
-            updates = train_flow(flow, draw, n_updates, rate, self.activation, run)
+            updates = train_flow(flow, draws, n_updates, rate, self.activation, run)
             for loss, current in self._progress("Training")(updates, n_updates):
                 losses.append(loss)
                 if time.monotonic() > saved_at + _CHECKPOINT_SECONDS:

@@ -10,7 +10,7 @@ from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.reading import is_sample_list, read_one_image
 from .._models.flow.channels import assign_channels
-from .._models.flow.running import last_iterates
+from .._models.flow.running import BatchDenoiser
 from .._models.noise.policy import NoisePolicy, level_maps
 from .._ops.arrays import cast_like
 from .._ops.threads import thread_runner
@@ -66,7 +66,7 @@ def denoise(
     check_fits(photo.shape, signals.dtype, "Pass a part of the image at a time.")
     assign = partial(assign_channels, shipped_flows(signals.n_channels))
     with thread_runner(count_threads(n_jobs)) as run:
-        [denoised] = last_iterates(assign, policy, photo, beta, 1, run)
+        [denoised] = BatchDenoiser(assign, policy, beta).last_iterates(photo, run)
     return signals.gather([cast_like(denoised, photo)])[0]
 
 

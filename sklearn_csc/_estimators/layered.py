@@ -6,12 +6,8 @@ import numpy as np
 
 from .._inputs.parameters import refuse_ignored
 from .._inputs.signals import Signals
-from .._learning.layers.unsupervised import (
-    TRAINING_POSITIONS,
-    LayerPlan,
-    LearnedLayer,
-    learn_layers,
-)
+from .._learning.layers import unsupervised
+from .._learning.layers.unsupervised import LayerPlan, LearnedLayer
 from .base import all_or_nothing
 from .layered_base import LayeredEstimator
 
@@ -136,7 +132,7 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         if self.pursuit != "basis_pursuit":
             refuse_ignored(self, ["tol"], 'unless pursuit="basis_pursuit"')
         signals = self._read_first(X)
-        self._keep_state(self._learn(signals, self._max_iter, self._new_rng()), 0)
+        self._keep_state(self._learn(signals, self._given_max_iter, self._new_rng()), 0)
         self.n_positions_seen_ = signals.n_positions
         return self
 
@@ -152,22 +148,14 @@ class LayeredThresholdingTransformer(LayeredEstimator):
 
     def _learn_more(self, signals: Signals, rng: np.random.Generator) -> None:
         self.n_positions_seen_ += signals.n_positions
-        past = [
-            LearnedLayer(layer.dictionary.atoms, layer.spreads, scale, state, n_rounds=0)
-            for layer, (scale, state) in zip(
-                self._network().layers, self.learning_state_, strict=True
-            )
-        ]
-        sample = signals.draw(self.baseline_size_, TRAINING_POSITIONS, rng)
-        learned = learn_layers(
-            self._settings([LayerPlan(*plan) for plan in self.plans_], 1),
-            [batch.astype(past[0].atoms.dtype) for batch in sample],
-            int(rng.integers(2**31)),
-            self._mapper(),
-            self._progress("Learning layers"),
-            past,
-            signals.n_positions / self.n_positions_seen_,
-        )
+        share = signals.n_positions / self.n_positions_seen_
+        layers = zip(self._network().layers, self.learning_state_, strict=True)
+        past = [LearnedLayer(a.dictionary.atoms, a.spreads, *kept, 0) for a, kept in layers]
+        settings = self._settings([LayerPlan(*plan) for plan in self.plans_], 1)
+        drawn = signals.draw(self.baseline_size_, unsupervised.TRAINING_POSITIONS, rng)
+        sample, seed = [x.astype(past[0].atoms.dtype) for x in drawn], int(rng.integers(2**31))
+        jobs = self._mapper(), self._progress("Learning layers")
+        learned = unsupervised.learn_layers(settings, sample, seed, *jobs, past, share)
         self._keep_atoms([layer.atoms for layer in learned])
         self._keep_state(learned, self.n_iter_)
 

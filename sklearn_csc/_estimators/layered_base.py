@@ -13,29 +13,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted, check_memory
 
 from .._inputs import parameters as rules
-from .._inputs.layers import (
-    auto_components,
-    auto_dilations,
-    check_chain,
-    check_sizes_agree,
-    choose_pooling,
-    plan_given,
-    plan_learned,
-)
-from .._inputs.memory import allocate, allocate_batches, check_fits
+from .._inputs.layers import choose_pooling, plan_layers
+from .._inputs.memory import allocate_batches, check_fits
 from .._inputs.parameters import per_layer, refuse_ignored
 from .._inputs.reading import is_sample_list, read_signals
-from .._inputs.signals import BATCH_POSITIONS, Signals
-from .._learning.layers.unsupervised import (
-    TRAINING_POSITIONS,
-    LayerPlan,
-    LearnedLayer,
-    LearningSettings,
-    learn_layers,
-)
-from .._models.layered.coding import LayeredCoder
-from .._models.layered.links import Link, link_after
-from .._models.layered.network import Layer, Network
+from .._inputs.signals import BATCH_POSITIONS, Signals, join
+from .._learning.layers import unsupervised
+from .._learning.layers.unsupervised import LayerPlan, LearnedLayer, LearningSettings
+from .._models.layered.network import Layer, Link, Network, link_after
+from .._models.layered.pursuits import LayeredCoder
 from .._models.sparse.lasso import MAX_ROUNDS
 from .._ops.arrays import as_floats, channels_back, channels_first
 from .._ops.geometry import Shape, code_shape
@@ -49,7 +35,7 @@ from .jobs import count_threads
 from .solver_warnings import then_warn, warn_about
 
 _BATCH_CODES = 1 << 23  # a pursuit holds a few copies of a batch's maps
-_PURSUIT_ITERATIONS = 50
+_PURSUIT_ITERATIONS = 50  # a fixed budget, since ML-ISTA has no duality gap to stop at
 _TOO_SHORT_FOR_BASELINE = 3  # values
 _WAY_OUT = "Use transform with pooling (there is no sparse_output here), or pass fewer samples."
 
@@ -72,9 +58,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         "whiten": rules.AUTO | rules.FLAG,
         "pooling": rules.one_of("auto", None) | rules.SIZE,
         "tol": rules.NONNEGATIVE,
-        "memory": rules.NONE
-        | rules.PATH
-        | rules.Rule(lambda value: isinstance(value, joblib.Memory), "a joblib.Memory"),
+        "memory": rules.NONE | rules.PATH | rules.instance_of(joblib.Memory, "a joblib.Memory"),
     }
     pooling_: tuple[Any, ...] | None
     plans_: list[tuple[Any, ...]]
@@ -89,9 +73,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         batches = signals.batches()
         shapes = [[(b[0], *s) for s in coder.network.map_shapes(b[2:])] for b in batches.shapes]
         check_fits((sum(math.prod(s) for row in shapes for s in row),), signals.dtype, _WAY_OUT)
-        layers = [
-            allocate_batches(list(s), signals.dtype, _WAY_OUT) for s in zip(*shapes, strict=True)
-        ]
+        by_layer = map(list, zip(*shapes, strict=True))
+        layers = [allocate_batches(own, signals.dtype, _WAY_OUT) for own in by_layer]
         jobs = zip(batches, *(views for _, views in layers), strict=True)
         # The maps are written in place, so threads do this work whatever joblib's backend is.
         with thread_runner(count_threads(self.n_jobs)) as run:
@@ -103,33 +86,24 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         """``D₁⋯D_K Γ_K``, from the list that `encode` returns or from ``Γ_K`` alone."""
         check_is_fitted(self)
         network, rank = self._network(), self.n_spatial_axes_
-        has_layers = (
-            isinstance(codes, list | tuple)
-            and len(codes)
-            and (is_sample_list(codes[0]) or np.ndim(codes[0]) == rank + 2)
-        )
-        first, last = (
-            read_signals(c, 0, name="codes")
-            for c in ((codes[0], codes[-1]) if has_layers else (codes,) * 2)
-        )
-        if (last.n_channels, last.rank) != (
-            n_atoms := len(network.layers[-1].dictionary.atoms),
-            rank,
-        ):
+        is_list = isinstance(codes, list | tuple) and len(codes) > 0
+        has_layers = is_list and (is_sample_list(codes[0]) or np.ndim(codes[0]) == rank + 2)
+        layers, n_atoms = codes if has_layers else [codes], len(self.components_[-1])
+        first, last = (read_signals(maps, 0, name="codes") for maps in (layers[0], layers[-1]))
+        if (last.n_channels, last.rank) != (n_atoms, rank):
             raise ValueError(
                 f"The last codes must have shape (n_samples, {n_atoms}, *spatial), with {rank} "
                 f"spatial axes; got samples of {(last.n_channels, *last.shapes[0])}."
             )
-        step = network.steps()[0 if has_layers and len(codes) > 1 else -1]
+        step = network.steps()[0 if len(layers) > 1 else -1]
         results = []
         for finest, maps in zip(first.stacks, last.stacks, strict=True):
             shape = tuple(n * step for n in finest.shape[2:])
             if self.spatial_shape_ and code_shape(self.spatial_shape_, step) == finest.shape[2:]:
                 shape = self.spatial_shape_
             results.append(network.decode(as_floats(maps), shape))
-        return replace(last, channel_axis=self.channel_axis, is_flat=self.flat_input_).gather(
-            results
-        )
+        like = replace(last, channel_axis=self.channel_axis, is_flat=self.flat_input_)
+        return like.gather(results)
 
     def reconstruct(self, X: Any) -> Any:
         """The approximation of ``X`` in its shape and units, baseline restored.
@@ -149,14 +123,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             raise ValueError(
                 "Samples of different sizes give rows of different widths. Use encode or pooling."
             )
-        rows = allocate(
-            (len(signals), self._count_features(signals.shape)), signals.dtype, _WAY_OUT
-        )
-        first = 0
-        for part in self._map(LayeredCoder.features, signals):
-            rows[first : first + len(part)] = part
-            first += len(part)
-        return rows
+        check_fits((len(signals), self._count_features(signals.shape)), signals.dtype, _WAY_OUT)
+        return join(self._map(LayeredCoder.features, signals), len(signals), signals.dtype)
 
     def _count_features(self, shape: Shape | None) -> int:
         network, pooling = self._network(), self._pooling()
@@ -176,36 +144,11 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             )
         if self.dictionaries is not None:
             refuse_ignored(self, ["whiten", "dilations"], "with fixed dictionaries")
-        if self.pursuit != "thresholding" and (
-            self.link == "pool" or rules.is_sequence(self.dilations)
-        ):
+        is_dilated = rules.is_sequence(self.dilations)
+        if self.pursuit != "thresholding" and (self.link == "pool" or is_dilated):
             raise ValueError('link="pool" and dilations need pursuit="thresholding".')
-        if self.whiten != "auto" and not self.whiten and rules.is_sequence(self.dilations):
+        if self.whiten != "auto" and not self.whiten and is_dilated:
             raise ValueError("dilations need whiten=True.")
-
-    def _plan(self, signals: Signals) -> tuple[list[LayerPlan], bool, bool]:
-        """The layers, whether they are linked by pooling, and whether learning whitens."""
-        whiten = self.pursuit != "basis_pursuit" if self.whiten == "auto" else bool(self.whiten)
-        is_auto = isinstance(self.n_components, str) and self.dictionaries is None
-        scales = is_auto and self.pursuit == "thresholding"
-        pooled = self.link == "pool" or (self.link == "auto" and scales)
-        if self.dictionaries is not None:
-            plans = plan_given(signals, self.dictionaries, self.stride, self.fit_beta)
-            check_chain(plans, pooled)
-            check_sizes_agree(plans, self.n_components, self.atom_size)
-            return plans, pooled and len(plans) > 1, whiten
-        if is_auto:
-            listed = [self.beta, self.stride, self.fit_beta, self.atom_size]
-            counts = auto_components(signals, listed, pooled, self._widest_layer)
-        else:
-            counts = np.ravel(self.n_components).tolist()
-        pooled = pooled and len(counts) > 1
-        plans = plan_learned(signals, counts, self.atom_size, self.stride, self.fit_beta, pooled)
-        if rules.is_sequence(self.dilations):
-            plans[0] = plans[0]._replace(dilations=tuple(map(int, self.dilations)))
-        elif self.dilations == "auto" and scales and whiten and signals.rank == 1:
-            plans[0] = plans[0]._replace(dilations=auto_dilations(signals, plans[0].atom_shape))
-        return plans, pooled, whiten
 
     def _settings(self, plans: list[LayerPlan], max_rounds: int | None) -> LearningSettings:
         return LearningSettings(
@@ -225,9 +168,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     ) -> list[LearnedLayer]:
         """Learn the layers without labels, and set all that describes the network."""
         self._check_combinations()
-        plans, pooled, self.whiten_ = self._plan(signals)
-        if not pooled and self.link == "pool":
-            raise ValueError('link="pool" has no effect on one layer. Give two in n_components.')
+        plans, pooled, self.whiten_ = plan_layers(self, signals, self._widest_layer)
         betas = np.array(per_layer(self.beta, len(plans), "beta"), float)
         self.strides_, self.link_ = [plan.stride for plan in plans], "pool" if pooled else None
         self.plans_ = [(p.n_atoms, p.atom_shape, p.stride, p.penalty, p.dilations) for p in plans]
@@ -245,8 +186,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         if self.dictionaries is not None or (self.memory is not None and self.random_state is None):
             rng = np.random.default_rng(0)
         memory = self.memory if isinstance(self.memory, joblib.Memory | None) else str(self.memory)
-        learn = check_memory(memory).cache(learn_layers, ignore=["mapper", "progress"])
-        sample = signals.draw(self.baseline_size_, TRAINING_POSITIONS, rng)
+        learn = check_memory(memory).cache(unsupervised.learn_layers, ignore=["mapper", "progress"])
+        sample = signals.draw(self.baseline_size_, unsupervised.TRAINING_POSITIONS, rng)
         seed = int(rng.integers(2**31))
         progress = self._progress("Learning layers")
         learned = learn(self._settings(plans, max_rounds), sample, seed, self._mapper(), progress)
@@ -255,9 +196,8 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         scales = [a.scale if self.pursuit == "basis_pursuit" else a.spreads for a in learned]
         if self.beta_scale == "absolute":
             scales = [1.0] * len(learned)
-        self._keep_thresholds(
-            list(map(np.full, map(len, self.components_), map(np.multiply, betas, scales)))
-        )
+        layers = zip(learned, betas, scales, strict=True)
+        self._keep_thresholds([np.full(len(a.atoms), beta * scale) for a, beta, scale in layers])
         return learned
 
     def _keep_thresholds(self, thresholds: list[np.ndarray]) -> None:
@@ -266,24 +206,17 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _check_strides(self, signals: Signals) -> None:
         step = math.prod(self.strides_)
-        by_lasso = self.pursuit == "basis_pursuit" or (
-            self.dictionaries is None and not self.whiten_
-        )
-        if (
-            by_lasso
-            and self.boundary == "circular"
-            and any(n % step for shape in signals.shapes for n in shape)
-        ):
+        learns_by_lasso = self.dictionaries is None and not self.whiten_
+        by_lasso = learns_by_lasso or self.pursuit == "basis_pursuit"
+        if by_lasso and self.boundary == "circular" and np.mod(signals.shapes, step).any():
             raise ValueError(
                 f'With boundary="circular" the lasso needs sizes that are multiples of {step}, '
                 "the product of stride. Crop the samples, or use the zero boundary."
             )
 
     def _keep_atoms(self, atoms: list[np.ndarray]) -> None:
-        self.components_ = [
-            np.array(channels_back(atoms[0], self.channel_axis), order="C"),
-            *map(np.array, atoms[1:]),
-        ]
+        first = np.array(channels_back(atoms[0], self.channel_axis), order="C")
+        self.components_ = [first, *map(np.array, atoms[1:])]
 
     def _network(self) -> Network:
         atoms = [channels_first(self.components_[0], self.channel_axis), *self.components_[1:]]
@@ -296,7 +229,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         return None if self.pooling_ is None else Pooling(*self.pooling_)
 
     def _coder(self) -> LayeredCoder:
-        network, limit = self._network(), self._max_iter
+        network, limit = self._network(), self._given_max_iter
         if self.pursuit == "basis_pursuit":
             limit = limit if limit and self.dictionaries is not None else MAX_ROUNDS
         iterated = network.layers if self.pursuit.startswith("ml_") else []
@@ -322,8 +255,6 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             size = sum(map(math.prod, coder.network.map_shapes(signals.largest_shape)))
             way_out = "Only pooled thresholding works tile by tile: cut the sample up."
             check_fits((4, size), signals.dtype, way_out)
-        batches = signals.batches(
-            min(BATCH_POSITIONS, coder.network.block_positions(signals.rank, _BATCH_CODES))
-        )
-        results = self._mapper("Coding")(partial(method, coder), batches)
+        limit = min(BATCH_POSITIONS, coder.network.block_positions(signals.rank, _BATCH_CODES))
+        results = self._mapper("Coding")(partial(method, coder), signals.batches(limit))
         return then_warn(results, self.tol, self.beta)

@@ -15,17 +15,22 @@ from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import check_rank, choose_atom_shape, refuse_unmarked_colour
 from .._inputs.signals import Signals
 from .._models.noise.policy import NoisePolicy
-from .._models.patches.denoising import denoise_by_patches, draw_noisy_patches
+from .._models.patches.denoising import (
+    PatchGrid,
+    denoise_by_patches,
+    draw_noisy_patches,
+    tile_noise,
+)
 from .._models.patches.pursuit import NEEDS_SPAMS, learn_patch_atoms, pursuit_residuals
 from .._models.patches.spams import import_spams
-from .._models.patches.tiles import PatchGrid, tile_noise
 from .._ops.arrays import channels_back, channels_first
 from .._ops.geometry import Shape
 from .base import SignalEstimator, all_or_nothing
 from .patch_estimators import estimator_residuals, fit_estimator
 
-_DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)
-_SPAMS_PATCHES, _ESTIMATOR_PATCHES, _DRAWN_VALUES = 1 << 15, 5000, 1 << 24
+_DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)  # by rank: 32 to 64 values in a patch
+_SPAMS_PATCHES, _ESTIMATOR_PATCHES = 1 << 15, 5000  # a given estimator may be slow to fit
+_DRAWN_VALUES = 1 << 24  # 64 MB of float32
 
 
 class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
@@ -94,14 +99,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     """
 
     _rules: ClassVar = {
-        "estimator": rules.NONE
-        | rules.Rule(
-            lambda value: (
-                not isinstance(value, type)
-                and all(hasattr(value, name) for name in ("get_params", "fit", "transform"))
-            ),
-            "an instance of a scikit-learn transformer",
-        ),
+        "estimator": rules.NONE | rules.TRANSFORMER,
         "patch_size": rules.AUTO | rules.SIZE,
         "stride": rules.SIZE,
         "beta": rules.NONNEGATIVE,
@@ -143,9 +141,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         self.estimator_, self.n_iter_ = None, 1
         if self.estimator is None:
             atoms, self.n_iter_ = learn_patch_atoms(patches, self.n_components, self.max_iter, rng)
-            self.components_ = np.array(
-                channels_back(atoms, self.channel_axis), signals.dtype, order="C"
-            )
+            self.components_ = channels_back(atoms, self.channel_axis).astype(signals.dtype, "C")
         else:
             self.estimator_ = fit_estimator(self._new_estimator(), patches, self.channel_axis, rng)
         return self
@@ -159,9 +155,8 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         grid = partial(PatchGrid, shape=self.patch_shape_, stride=self._strides(signals))
         work = partial(tile_noise, self._find_noise(), self._patch_dtype(signals))
         find_sums, batches = partial(self._mapper("Denoising"), work), signals.batches()
-        return signals.gather(
-            denoise_by_patches(batches, policy, self.beta, grid, find_sums, self._mapper())
-        )
+        results = denoise_by_patches(batches, policy, self.beta, grid, find_sums, self._mapper())
+        return signals.gather(results)
 
     def _new_estimator(self) -> Any:
         """A clone of ``estimator``, with the settings that were given here."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 
+from .._inputs.signals import Signals
 from .._ops.arrays import channels_back, channels_first
 from .base import SignalEstimator
 
@@ -24,21 +25,22 @@ def fit_estimator(
         for name, value in estimator.get_params().items()
         if name.rpartition("__")[2] == "random_state" and value is None
     }
-    if (
-        isinstance(estimator, SignalEstimator)
-        and estimator.channel_axis is None
-        and channel_axis is not None
-    ):
+    is_ours = isinstance(estimator, SignalEstimator)
+    if is_ours and estimator.channel_axis is None:
         settings["channel_axis"] = channel_axis
-    if hasattr(estimator, "noise_std"):
+    if "noise_std" in estimator.get_params(deep=False):
         settings["noise_std"] = 1.0
+    inputs: Any = _as_input(estimator.set_params(**settings), patches, channel_axis)
+    if is_ours and patches.ndim == 5:  # small volumes have the shape of colour photos
+        inputs = Signals([patches], estimator.channel_axis, may_be_photos=False)
     with config_context(transform_output="default"):
-        estimator.set_params(**settings).fit(_as_input(estimator, patches, channel_axis))
+        estimator.fit(inputs)
     estimator_residuals(estimator, channel_axis, patches[:64])  # a misfit shows now, not later
     return estimator
 
 
 def _approximate(estimator: Any, inputs: np.ndarray) -> Any:
+    """The estimator may be anyone's, so it is asked what it can do, and not what it is."""
     if hasattr(estimator, "reconstruct"):
         return estimator.reconstruct(inputs)
     codes = estimator.transform(inputs)
@@ -65,5 +67,5 @@ def estimator_residuals(
             f"estimator turns patches of shape {inputs.shape[1:]} into {outputs.shape[1:]}. It "
             "must give them back, through reconstruct, inverse_transform or transform alone."
         )
-    layout = getattr(estimator, "channel_axis", channel_axis)
+    layout = estimator.channel_axis if isinstance(estimator, SignalEstimator) else channel_axis
     return patches - channels_first(outputs.reshape(channels_back(patches, layout).shape), layout)

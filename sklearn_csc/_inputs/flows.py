@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.signals import Signals
 from .._learning.flow import pairs
 from .._learning.flow.parameters import Architecture
 from .._models.flow.weights import Flow
@@ -14,13 +13,14 @@ from .._models.noise.policy import NoisePolicy
 from .._ops.patches import subsample
 from .parameters import refuse_ignored
 from .reading import choose_atom_shape, read_signals
+from .signals import Signals
 
 _AUTO_ATOM, _AUTO_SCALES = (31, 7, 3), (1, 3, 2)  # by rank
 _MAX_AUTO_FILTERS, _AUTO_GROUPS = 32, 8  # for each channel
-_MAX_AUTO_GROUPS = 32
+_MAX_AUTO_GROUPS = 32  # in all, since each costs a root and a polynomial at every position
 _MIN_ATOMS_ACROSS = 3  # the coarsest scale of an automatic choice
 _VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
-_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500  # the most takes about a minute
+_EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500  # the most bounds the time of a default fit
 
 
 def _choose_scales(model: Any, signals: Signals, atom_shape: tuple[int, ...]) -> int:
@@ -49,9 +49,8 @@ def choose_architecture(model: Any, signals: Signals) -> Architecture:
     n_filters, n_groups = model.n_components, model.n_groups
     if isinstance(n_filters, str):
         # The auto-encoder rebuilds the signal from its responses, so it needs a whole basis.
-        n_filters = signals.n_channels * (
-            n_taps if autoencoder else min(n_taps - 1, _MAX_AUTO_FILTERS)
-        )
+        per_channel = n_taps if autoencoder else min(n_taps - 1, _MAX_AUTO_FILTERS)
+        n_filters = signals.n_channels * per_channel
     if model.activation != "learned":
         refuse_ignored(model, ["n_groups"], "with a fixed activation")
         n_groups = n_filters
@@ -79,6 +78,7 @@ def _architecture_of(model: Any, flow: Flow) -> dict[str, Any]:
     # Only an auto-encoder has filters that are mostly a constant.
     constant = np.abs(filters.reshape(*filters.shape[:3], -1).mean(axis=-1)).max()
     constant *= math.sqrt(math.prod(flow.atom_shape))
+    has_pools = np.count_nonzero(mixing) > n_sets * n_groups  # a fixed activation has none
     return {
         "n_components": n_filters,
         "atom_size": flow.atom_shape,
@@ -88,10 +88,7 @@ def _architecture_of(model: Any, flow: Flow) -> dict[str, Any]:
         "guide_width": len(flow.guide[0].up) if flow.guide else None,
         "tied": n_sets == 1 if len(flow.data_weights) > 1 else model.tied,
         "flow": "skip" if constant < 1e-4 else "autoencoder" if constant > 0.8 else model.flow,
-        # A fixed activation has one response to a pool.
-        "activation": "learned"
-        if np.count_nonzero(mixing) > n_sets * n_groups
-        else model.activation,
+        "activation": "learned" if has_pools else model.activation,
     }
 
 
@@ -137,6 +134,4 @@ def read_examples(
     sides = signals.batches(), targets.batches_like(signals, "clean")
     seed = rng.integers(2**63)  # the same crops of both sides
     cut = (subsample(list(side), limit, 1, np.random.default_rng(seed)) for side in sides)
-    return [
-        pairs.paired_examples(noisy, target, policy) for noisy, target in zip(*cut, strict=True)
-    ]
+    return [pairs.paired_examples(noisy, goal, policy) for noisy, goal in zip(*cut, strict=True)]

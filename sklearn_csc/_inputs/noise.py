@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.parameters import check_values
-from .._inputs.signals import Signals
 from .._models.noise.policy import NoisePolicy, typical_levels
 from .._ops.arrays import channels_back, channels_first
+from .parameters import check_values
 from .reading import as_numbers, check_finite
-from .signals import BATCH_POSITIONS
+from .signals import BATCH_POSITIONS, Signals
 
 _POOLED_POSITIONS = 1 << 22  # more would not steady the level, which each sample then checks
 

@@ -27,6 +27,11 @@ def _is_number(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value)  # type: ignore[arg-type]
 
 
+def _is_transformer(value: Any) -> bool:
+    has_methods = all(hasattr(value, name) for name in ("get_params", "fit", "transform"))
+    return has_methods and not isinstance(value, type)
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
@@ -36,6 +41,10 @@ def one_of(*options: str | None) -> Rule:
         lambda value: isinstance(value, str | None) and value in options,
         " or ".join(map(repr, options)),
     )
+
+
+def instance_of(kind: Any, description: str) -> Rule:
+    return Rule(lambda value: isinstance(value, kind), description)
 
 
 def sequence_of(rule: Rule) -> Rule:
@@ -50,13 +59,17 @@ COUNT = Rule(lambda value: _is_number(value, Integral) and value >= 1, "an int o
 NONNEGATIVE = Rule(lambda value: _is_number(value, Real) and value >= 0, "a number of at least 0")
 POSITIVE = Rule(lambda value: _is_number(value, Real) and value > 0, "a number above 0")
 FRACTION = Rule(lambda value: _is_number(value, Real) and 0 <= value < 1, "a number in [0, 1)")
-FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
+FLAG = instance_of(bool | np.bool_, "True or False")
 ARRAY = Rule(is_sequence, "an array")
-PATH = Rule(lambda value: isinstance(value, str | os.PathLike), "a path")
+PATH = instance_of(str | os.PathLike, "a path")
+POSITIVE_PAIR = Rule(
+    lambda pair: sequence_of(POSITIVE).accepts(pair) and len(pair) == 2, "a pair of numbers above 0"
+)
 AMPLITUDE_RANGE = Rule(
-    lambda pair: sequence_of(POSITIVE).accepts(pair) and len(pair) == 2 and pair[0] <= pair[1],
+    lambda pair: POSITIVE_PAIR.accepts(pair) and pair[0] <= pair[1],
     "a pair (smallest, largest) of numbers above 0",
 )
+TRANSFORMER = Rule(_is_transformer, "an instance of a scikit-learn transformer")
 SIZE = COUNT | sequence_of(COUNT)
 
 SHARED_RULES = {
@@ -75,10 +88,7 @@ SHARED_RULES = {
     "verbose": FLAG | NONNEGATIVE,
     "random_state": NONE
     | Rule(lambda value: _is_number(value, Integral) and value >= 0, "an int of at least 0")
-    | Rule(
-        lambda value: isinstance(value, np.random.RandomState | np.random.Generator),
-        "a NumPy random generator",
-    ),
+    | instance_of(np.random.RandomState | np.random.Generator, "a NumPy random generator"),
 }
 
 

@@ -50,18 +50,15 @@ def check_finite(array: np.ndarray, name: str = "X", nan_policy: str | None = No
     if array.dtype.kind != "f":
         return
     array = array[tuple(slice(None if step else 1) for step in array.strides)]  # skip repeats
-    for block in np.nditer(
-        array, ["external_loop", "buffered"], buffersize=min(array.size, _CHECK_VALUES)
-    ):
+    size = min(array.size, _CHECK_VALUES)
+    for block in np.nditer(array, ["external_loop", "buffered"], buffersize=size):
         if np.isfinite(block).all():
             continue
         if np.isinf(block).any():
             raise ValueError(f"{name} contains infinity. Replace those values or leave them out.")
         if nan_policy != "omit":
-            advice = (
-                'Pass nan_policy="omit" to treat it as missing' if nan_policy else "Fill the gaps"
-            )
-            raise ValueError(f"{name} contains NaN. {advice}.")
+            omit = 'Pass nan_policy="omit" to treat it as missing'
+            raise ValueError(f"{name} contains NaN. {omit if nan_policy else 'Fill the gaps'}.")
 
 
 def _unflatten(rows: np.ndarray, signal_shape: Shape) -> np.ndarray:
@@ -111,7 +108,8 @@ def read_signals(
 
 def refuse_unmarked_colour(signals: Signals, size_name: str = "atom_size") -> None:
     """Refuse what is most likely colour photos, or one colour photo, taken for something else."""
-    if signals.channel_axis is None and all(len(s) == 3 and s[2] in (3, 4) for s in signals.shapes):
+    is_thin = all(len(shape) == 3 and shape[2] in (3, 4) for shape in signals.shapes)
+    if is_thin and signals.channel_axis is None and signals.may_be_photos:
         raise ValueError(
             f"Samples of shape {signals.shapes[0]} look like colour images: pass channel_axis=-1. "
             f"For a volume this thin, give {size_name} as a tuple of three."

@@ -45,6 +45,7 @@ class Signals:
     channel_axis: int | None = 0
     is_list: bool = False
     is_flat: bool = False
+    may_be_photos: bool = True  # if so, a last axis of 3 or 4 is suspected of holding colours
 
     def __len__(self) -> int:
         return sum(map(len, self.stacks))
@@ -111,9 +112,7 @@ class Signals:
         if [x.shape for x in self._samples] != [x.shape for x in other._samples]:
             raise ValueError(f"{name} must hold one sample of the same shape for each sample of X.")
         samples = iter(self._samples)
-        return Batches(
-            [list(itertools.islice(samples, shape[0])) for shape in other.batches().shapes]
-        )
+        return Batches([list(itertools.islice(samples, n)) for n, *_ in other.batches().shapes])
 
     def draw(
         self, atom_shape: Shape, max_positions: int, rng: np.random.Generator

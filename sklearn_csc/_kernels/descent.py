@@ -11,9 +11,7 @@ from .survey import Entries, seek, vector_start
 
 _START, _ATOM, _PATH, _ENTRY = range(4)  # the columns of the working set's members
 _VALUE, _PREVIOUS, _RATE = range(3)  # and of their state
-_CLEAR, _GRAM, _CUT = range(
-    3
-)  # a member's path: its whole atom, the `Neighbours`, or the `Cutouts`
+_CLEAR, _GRAM, _CUT = range(3)  # a member's path: its whole atom, `Neighbours` or `Cutouts`
 _SHUFFLE_BLOCK = 512  # members, whose cells stay in the cache
 _RELAXATION = 1.3  # overshooting a little makes up for the neighbours that have yet to move
 _GRAM_EFFORT = 3  # sweeps for each planned one, since they cost so little
@@ -95,14 +93,8 @@ def _subtract(residual: Residual, start: int, stamp: Stamp, amount: float) -> No
 
 @inner_kernel
 def _whole(residual: Residual, k: int) -> Stamp:
-    count = len(residual.offsets)
-    return (
-        residual.packed,
-        np.intp(k) * residual.packed.shape[1],
-        residual.offsets,
-        np.intp(0),
-        count,
-    )
+    packed, offsets = residual.packed, residual.offsets
+    return packed, np.intp(k) * packed.shape[1], offsets, np.intp(0), len(offsets)
 
 
 @inner_kernel
@@ -344,9 +336,8 @@ def _find_neighbours(
         rows[i, 0], rows[i, 1], rows[i, 2] = low, high - low, size
         size += -((low - high) // lanes) * lanes
     n = len(found) if 3 * size < len(found) * residual.packed.shape[1] else 0
-    near = Neighbours(
-        np.zeros(n + lanes, gram.dtype), rows[:n], np.zeros(size if n else 0, gram.dtype)
-    )
+    products = np.zeros(size if n else 0, gram.dtype)
+    near = Neighbours(np.zeros(n + lanes, gram.dtype), rows[:n], products)
     for i in range(n):
         start, k = starts[found[i]], np.intp(atoms[found[i]])
         near.correlations[i] = _dot_whole(residual, start, k)
@@ -387,9 +378,8 @@ def descend(
         n_places = _enlist(members, state, found, entries, residual, origin)
         cutouts = _new_cutouts(residual, n_places, n)
         _cut_members(members, state, residual, cutouts, origin)
-        near = _find_neighbours(
-            residual, entries, found[: n if len(gram) and not n_places else 0], gram
-        )
+        n_by_gram = n if len(gram) and not n_places else 0
+        near = _find_neighbours(residual, entries, found[:n_by_gram], gram)
         for i in range(len(near.rows)):
             members[i, _PATH] = _GRAM
 
@@ -409,9 +399,8 @@ def descend(
         for i, entry in enumerate(found):
             change = values[i] - entries.values[entry]
             if len(near.rows) and change != 0:
-                _subtract_whole(
-                    residual, entries.starts[entry], np.intp(entries.atoms[entry]), change
-                )
+                k = np.intp(entries.atoms[entry])
+                _subtract_whole(residual, entries.starts[entry], k, change)
             entries.values[entry] = values[i]
 
 
@@ -427,7 +416,7 @@ def add_patches(gradient: np.ndarray, residual: Residual, entries: Entries) -> N
 
 
 @kernel
-def add_pairs(products: np.ndarray, entries: Entries, lag_rows: np.ndarray) -> None:
+def add_lag_products(products: np.ndarray, entries: Entries, lag_rows: np.ndarray) -> None:
     """Add ``z_i·z_j`` at ``[atom i, row, column, atom j]`` for overlapping entries with i < j."""
     starts, atoms, values = entries
     n, row_length = len(starts), products.shape[2]

@@ -24,8 +24,8 @@ from .simd import (
     total,
 )
 
-N_COEFFICIENTS = 7
-N_STRIPS = 8
+N_COEFFICIENTS = 7  # of an activation; stored weights have this many
+N_STRIPS = 8  # that `pull_back` holds at once
 
 
 class StepWeights(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from .jit import kernel
 from .simd import keep_first, lanes_of, largest, load, maximum, splat, store, total, where_greater
 
-SUM, COUNT, PEAK = range(3)
+SUM, ACTIVE, PEAK = range(3)
 
 
 class Cells(NamedTuple):
@@ -50,7 +50,7 @@ def pool(
                         peaks = maximum(peaks, excess)
                     out[SUM, index, level, sign, cell] += total(sums)
                     if not sums_only:
-                        out[COUNT, index, level, sign, cell] += total(active)
+                        out[ACTIVE, index, level, sign, cell] += total(active)
                         before = out[PEAK, index, level, sign, cell]
                         out[PEAK, index, level, sign, cell] = max(before, largest(peaks))
 

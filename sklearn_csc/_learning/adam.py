@@ -8,7 +8,7 @@ import numpy as np
 
 Weights = dict[str, np.ndarray]
 Rates = dict[str, float | np.ndarray]
-_MOMENTUM, _MEMORY = 0.9, 0.995
+_MOMENTUM, _MEMORY = 0.9, 0.995  # Adam's β₁, and a β₂ whose memory is shorter than most runs
 _WARM_UP = 0.02  # share of the updates
 _CLIP = 3.0  # times the usual norm of the gradient
 _REFRESH = 40  # updates between two factorisations, which cost about as much as one update
@@ -41,10 +41,8 @@ class _Frame:
             scatter += new
         if count % _REFRESH == 0 or count in (2, 4, 8, 16):
             outside = self.leave(mean)
-            self.axes = [
-                np.linalg.qr(scatter @ axes)[0]
-                for scatter, axes in zip(self.scatters, self.axes, strict=True)
-            ]
+            pairs = zip(self.scatters, self.axes, strict=True)
+            self.axes = [np.linalg.qr(scatter @ axes)[0] for scatter, axes in pairs]
             mean[...] = self.enter(outside)
 
 
@@ -95,9 +93,8 @@ def adam_updates(
 def add_up(results: list[tuple[float, Weights]]) -> tuple[float, Weights]:
     """Sum the losses and gradients of a minibatch's parts, in order."""
     losses, gradients = zip(*results, strict=True)
-    return sum(losses), {
-        name: reduce(np.add, (part[name] for part in gradients)) for name in gradients[0]
-    }
+    totals = {name: reduce(np.add, (part[name] for part in gradients)) for name in gradients[0]}
+    return sum(losses), totals
 
 
 def through_unit_norm(raw: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -33,6 +33,10 @@ class _AtomGroup(NamedTuple):
     taps: np.ndarray
     layout: kernels.Layout
 
+    def own_maps(self, maps: np.ndarray) -> tuple[np.ndarray, int]:
+        """Contiguous maps, flat and from this group's first on; and a sample's size in them."""
+        return maps.reshape(-1)[self.rows.start * self.layout.map_size :], maps[0].size
+
 
 def _groups(grid: Grid, matrix: np.ndarray) -> list[_AtomGroup]:
     """Group mostly zero atoms, such as dilated ones, by support, so that zeros cost nothing."""
@@ -51,10 +55,8 @@ def _blocks(grid: Grid, n_samples: int) -> Iterator[slice]:
 
 def _calls(grid: Grid, buffer: np.ndarray, matrix: np.ndarray) -> list[tuple[int, int]]:
     stop = len(buffer) * len(grid.layout.starts)
-    step = (
-        max(1, _CALL_PRODUCTS // (max(matrix.size, 256) * grid.lanes * kernels.STRIP))
-        * kernels.STRIP
-    )
+    strip_products = max(matrix.size, 256) * grid.lanes * kernels.STRIP
+    step = max(1, _CALL_PRODUCTS // strip_products) * kernels.STRIP
     return [(first, min(first + step, stop)) for first in range(0, stop, step)]
 
 
@@ -98,27 +100,14 @@ def _by_groups(
     groups = [(group, matrix[group.rows].take(group.taps, 1)) for group in _groups(grid, matrix)]
 
     def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
+        def analyse_strips(group: _AtomGroup, filters: np.ndarray, span: tuple[int, int]) -> None:
+            settings, strip = (filters, betas[group.rows], kind), grid.new_strip(len(filters))
+            kernels.analyse(buffer, group.layout, *settings, *group.own_maps(maps), span, strip)
+
         for group, filters in groups:
-            flat = maps.reshape(-1)[group.rows.start * group.layout.map_size :]
-            call = partial(
-                kernels.analyse,
-                buffer,
-                group.layout,
-                filters,
-                betas[group.rows],
-                kind,
-                flat,
-                maps[0].size,
-            )
-            run(partial(_with_strip, call, grid, len(filters)), _calls(grid, buffer, filters))
+            run(partial(analyse_strips, group, filters), _calls(grid, buffer, filters))
 
     return analyse_block
-
-
-def _with_strip(
-    call: Callable[..., None], grid: Grid, height: int, vectors: tuple[int, int]
-) -> None:
-    call(vectors, grid.new_strip(height))
 
 
 def _by_mixing(
@@ -127,9 +116,9 @@ def _by_mixing(
     transform = winograd.plan_transform(grid, atoms)
     spare: list[tuple[np.ndarray, np.ndarray]] = []  # scratch that no thread is using
     per_sample = -(-grid.shape[0] // len(transform.mix_out))
-    step = max(
-        1, 2 * _CALL_PRODUCTS * per_sample // (atoms.size * grid.layout.map_size * transform.chunk)
-    )
+    sample_products = atoms.size * grid.layout.map_size
+    step = max(1, 2 * _CALL_PRODUCTS * per_sample // (sample_products * transform.chunk))
+    settings = grid.layout, transform, betas, kind
 
     def analyse_groups(buffer: np.ndarray, maps: np.ndarray, first: int) -> None:
         groups = first, min(first + step * transform.chunk, len(buffer) * per_sample)
@@ -137,18 +126,8 @@ def _by_mixing(
             scratch = spare.pop()
         except IndexError:
             scratch = winograd.new_scratch(grid, transform)
-        flat = buffer.reshape(-1)
-        analyse_by_mixing(
-            flat,
-            grid.layout,
-            transform,
-            betas,
-            kind,
-            maps.reshape(-1),
-            maps[0].size,
-            groups,
-            scratch,
-        )
+        flat, out = buffer.reshape(-1), maps.reshape(-1)
+        analyse_by_mixing(flat, *settings, out, maps[0].size, groups, scratch)
         spare.append(scratch)
 
     def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
@@ -180,20 +159,6 @@ def shrink(maps: np.ndarray, threshold: str | None, beta: float | np.ndarray) ->
     return maps
 
 
-def _pair_with_maps(
-    kernel: Callable[..., None],
-    grid: Grid,
-    buffer: np.ndarray,
-    group: _AtomGroup,
-    matrix: np.ndarray,
-    maps: np.ndarray,
-) -> None:
-    flat = maps.ravel()[group.rows.start * group.layout.map_size :]
-    strip = grid.new_strip(group.rows.stop - group.rows.start)
-    for vectors in _calls(grid, buffer, matrix):
-        kernel(buffer, group.layout, matrix, flat, maps[0].size, vectors, strip)
-
-
 def synthesise(
     maps: np.ndarray,
     atoms: np.ndarray,
@@ -208,15 +173,15 @@ def synthesise(
     mirrors = all(size % 2 for size in grid.atom_shape) and set(grid.stride) == {1}
     if mirrors and boundary != "reflect" and grid.n_channels >= 4:
         return analyse(maps, np.flip(atoms, spatial_axes(atoms)).swapaxes(0, 1), boundary)
-    signals, matrix = (
-        np.empty((len(maps), atoms.shape[1], *shape), grid.dtype),
-        as_matrix(atoms, grid.dtype),
-    )
+    signals = np.empty((len(maps), atoms.shape[1], *shape), grid.dtype)
+    matrix = as_matrix(atoms, grid.dtype)
     groups = [(group, matrix[group.rows].T.take(group.taps, 0)) for group in _groups(grid, matrix)]
     for block in _blocks(grid, len(maps)):
         buffer, codes = grid.zeros(len(maps[block])), np.ascontiguousarray(maps[block])
         for group, transposed in groups:
-            _pair_with_maps(kernels.synthesise, grid, buffer, group, transposed, codes)
+            own, strip = group.own_maps(codes), grid.new_strip(transposed.shape[1])
+            for vectors in _calls(grid, buffer, transposed):
+                kernels.synthesise(buffer, group.layout, transposed, *own, vectors, strip)
         grid.fold_ghosts(buffer)
         grid.extract(buffer, signals[block])
     return signals
@@ -237,7 +202,9 @@ def filter_gradient(
     for block in _blocks(grid, len(signals)):
         buffer, codes = grid.embed(signals[block]), np.ascontiguousarray(maps[block])
         for group, part in zip(groups, sums, strict=True):
-            _pair_with_maps(kernels.add_filter_gradient, grid, buffer, group, part, codes)
+            own, strip = group.own_maps(codes), grid.new_strip(len(part))
+            for vectors in _calls(grid, buffer, part):
+                kernels.add_filter_gradient(buffer, group.layout, part, *own, vectors, strip)
     for group, part in zip(groups, sums, strict=True):
         gradient[group.rows, group.taps] = part
     return gradient.reshape(support.shape) * support

@@ -64,15 +64,12 @@ def window_peaks(values: np.ndarray, window: Shape, wraps: bool = True) -> np.nd
 
 
 def _shell(
-    shape: Shape,
-    widths: tuple[np.ndarray, np.ndarray],
-    mode: Any,
-    locate: Callable[..., np.ndarray],
+    shape: Shape, before: np.ndarray, after: np.ndarray, mode: Any, locate: Callable[..., Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Locate the entries that padding a box adds, and the entries inside that they repeat."""
     inside = [np.arange(n) for n in shape]
-    padded = [np.arange(-a, n + b) for n, a, b in zip(shape, *widths, strict=True)]
-    source = [np.pad(i, (a, b), mode) for i, a, b in zip(inside, *widths, strict=True)]
+    padded = [np.arange(-a, n + b) for n, a, b in zip(shape, before, after, strict=True)]
+    source = [np.pad(i, (a, b), mode) for i, a, b in zip(inside, before, after, strict=True)]
 
     def faces(index: list[np.ndarray]) -> Iterator[np.ndarray]:
         for axis in range(len(shape)):
@@ -166,26 +163,22 @@ class Grid:
         size, shape = np.array(self.atom_shape), np.array(self.shape)
         last = (np.array(self.code_shape) - 1) * self.stride + (size - 1) // 2
         mode = "wrap" if self.boundary == "circular" else "symmetric"
-        return _shell(
-            self.shape,
-            (size // 2, np.maximum(last + 1 - shape, 0)),
-            mode,
-            lambda box: self._cells(
-                [i + first for i, first in zip(box, self._before, strict=True)]
-            ),
-        )
+
+        def locate(box: list[np.ndarray]) -> np.ndarray:
+            return self._cells(list(map(np.add, box, self._before)))
+
+        return _shell(self.shape, size // 2, np.maximum(last + 1 - shape, 0), mode, locate)
 
     @cached_property
     def twins(self) -> np.ndarray:
         """For each patch start, the next place where the same atom wraps round to, or -1."""
         if not self._room.any():
             return np.empty(0, np.int32)
-        outside, inside = _shell(
-            self.code_shape,
-            (self._room, self._room),
-            "wrap",
-            lambda box: self.patch_starts(np.ix_(*box)).ravel(),
-        )
+
+        def locate(box: list[np.ndarray]) -> np.ndarray:
+            return self.patch_starts(np.ix_(*box)).ravel()
+
+        outside, inside = _shell(self.code_shape, self._room, self._room, "wrap", locate)
         order = np.argsort(inside, kind="stable")
         outside, inside = outside[order], inside[order]
         twins = np.full(self.plane_size, -1, np.int32)
@@ -232,9 +225,8 @@ class Grid:
         boxes, every = [], slice(None)
         for number, phase in enumerate(itertools.product(*map(range, self.stride))):
             here, there = [], []
-            for n, step, before, p in zip(
-                self.shape, self.stride, self._before.tolist(), phase, strict=True
-            ):
+            axes = zip(self.shape, self.stride, self._before.tolist(), phase, strict=True)
+            for n, step, before, p in axes:
                 first = (p - before) % step
                 start = (first + before) // step
                 here.append(slice(start, start + len(range(first, n, step))))

@@ -2,19 +2,22 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels import pooling as kernels
-from .._kernels.pooling import COUNT, PEAK, SUM, Cells
+from .._kernels.pooling import ACTIVE, PEAK, SUM, Cells
 from .._kernels.simd import n_lanes
 from .geometry import Shape, box_offsets, code_shape
+from .pyramid import repeat_pairs
 from .tiles import Tile, whole_box
 
 _OVERLAP = 0.25  # of a cell, on each side
 _SOFTENING = 0.01  # keeps the square root's slope finite at zero
+_Span = tuple[int, int]
 
 
 class Pooling(NamedTuple):
@@ -30,13 +33,21 @@ class Pooling(NamedTuple):
         n_statistics = len(self.cuts) if self.sums_only else 2 * len(self.cuts) + 1
         return n_statistics * self.n_signs * sum(n**rank for n in self.grids)
 
+    def cuts_for(self, spreads: np.ndarray, maps: np.ndarray) -> np.ndarray:
+        return np.multiply.outer(spreads, self.cuts).astype(maps.dtype)
 
-def _windows(length: int, count: int) -> list[tuple[int, int]]:
+
+def _windows(length: int, count: int) -> list[_Span]:
     """Overlapping windows that cover an axis symmetrically, none of them empty."""
     step = length / (count + 2 * _OVERLAP)
     starts = [min(round(i * step), length - 1) for i in range(count)]
     stops = [length - start for start in starts[::-1]]
     return [(start, max(stop, start + 1)) for start, stop in zip(starts, stops, strict=True)]
+
+
+def _boxes(shape: Shape, grids: Shape) -> Iterator[tuple[_Span, ...]]:
+    for count in grids:
+        yield from itertools.product(*(_windows(n, count) for n in shape))
 
 
 @lru_cache(maxsize=64)
@@ -48,16 +59,15 @@ def _cells(
     For each axis, ``spans`` has the start and the stop of what is pooled, and the array's start.
     """
     places, counts = [], []
-    for count in grids:
-        for box in itertools.product(*(_windows(n, count) for n in shape)):
-            *leading, (left, right) = (
-                (max(start, low) - origin, min(stop, high) - origin)
-                for (start, stop), (low, high, origin) in zip(box, spans, strict=True)
-            )
-            rows = [np.arange(*ends) * math.prod(held[i + 1 :]) for i, ends in enumerate(leading)]
-            starts, columns = box_offsets(rows), np.arange(left, right, lanes)
-            places.append(box_offsets([starts, columns]))
-            counts.append(np.tile(np.minimum(right - columns, lanes), len(starts)))
+    for box in _boxes(shape, grids):
+        *leading, (left, right) = (
+            (max(start, low) - origin, min(stop, high) - origin)
+            for (start, stop), (low, high, origin) in zip(box, spans, strict=True)
+        )
+        rows = [np.arange(*ends) * math.prod(held[i + 1 :]) for i, ends in enumerate(leading)]
+        starts, columns = box_offsets(rows), np.arange(left, right, lanes)
+        places.append(box_offsets([starts, columns]))
+        counts.append(np.tile(np.minimum(right - columns, lanes), len(starts)))
     return Cells(np.cumsum([0, *map(len, places)]), np.concatenate(places), np.concatenate(counts))
 
 
@@ -68,14 +78,8 @@ def _cells_in(maps: np.ndarray, pooling: Pooling, shape: Shape, tile: Tile) -> C
 
 @lru_cache(maxsize=64)
 def _areas(shape: Shape, grids: Shape, dtype: np.dtype) -> np.ndarray:
-    boxes = (
-        box for count in grids for box in itertools.product(*(_windows(n, count) for n in shape))
-    )
+    boxes = _boxes(shape, grids)
     return np.array([math.prod(stop - start for start, stop in box) for box in boxes], dtype)
-
-
-def _cuts(pooling: Pooling, spreads: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return np.multiply.outer(spreads, pooling.cuts).astype(dtype)
 
 
 def pool_tile(
@@ -85,9 +89,7 @@ def pool_tile(
     cells = _cells_in(maps, pooling, shape, tile)
     sizes = (len(maps) * maps.shape[1], len(pooling.cuts), pooling.n_signs, len(cells.first) - 1)
     out = np.zeros((1 if pooling.sums_only else 3, *sizes), maps.dtype)
-    kernels.pool(
-        out, maps.reshape(-1), cells, _cuts(pooling, spreads, maps.dtype), pooling.sums_only
-    )
+    kernels.pool(out, maps.reshape(-1), cells, pooling.cuts_for(spreads, maps), pooling.sums_only)
     return out.reshape(len(out), *maps.shape[:2], *sizes[1:])
 
 
@@ -106,7 +108,7 @@ def to_features(
     areas, units = _areas(shape, pooling.grids, dtype), spreads.astype(dtype)[:, None, None, None]
     parts = [sum(tile[SUM] for tile in tiles) / (areas * units)]
     if not pooling.sums_only:
-        parts.append(sum(tile[COUNT] for tile in tiles) / areas)
+        parts.append(sum(tile[ACTIVE] for tile in tiles) / areas)
         parts.append(np.max([tile[PEAK, :, :, :1] for tile in tiles], axis=0) / units)
     return _root(np.concatenate(parts, axis=2)).reshape(len(parts[0]), -1)
 
@@ -126,7 +128,7 @@ def features_gradient(
     d_sums /= areas * spreads.astype(maps.dtype)[:, None, None]
     d_sums = d_sums.reshape(-1, len(pooling.cuts), pooling.n_signs, len(areas))
     d_maps = np.zeros(maps.size + n_lanes(maps.dtype), maps.dtype)
-    kernels.unpool(d_maps, d_sums, maps.reshape(-1), cells, _cuts(pooling, spreads, maps.dtype))
+    kernels.unpool(d_maps, d_sums, maps.reshape(-1), cells, pooling.cuts_for(spreads, maps))
     return d_maps[: maps.size].reshape(maps.shape)
 
 
@@ -161,7 +163,4 @@ def add_halve_gradient(
 
 def unhalve(halved: np.ndarray, shape: Shape) -> np.ndarray:
     """Join the signs and repeat each value: a picture of the maps, not an inverse of `halve`."""
-    joined = np.subtract(*np.split(halved, 2, axis=1))
-    return joined.reshape(*joined.shape[:2], -1)[..., _bins(shape)].reshape(
-        *joined.shape[:2], *shape
-    )
+    return repeat_pairs(np.subtract(*np.split(halved, 2, axis=1)), shape)

@@ -18,9 +18,8 @@ def corner(box: Box) -> np.ndarray:
 
 
 def moved(box: Box, offsets: np.ndarray) -> Box:
-    return tuple(
-        slice(s.start + by, s.stop + by) for s, by in zip(box, offsets.tolist(), strict=True)
-    )
+    pairs = zip(box, offsets.tolist(), strict=True)
+    return tuple(slice(span.start + by, span.stop + by) for span, by in pairs)
 
 
 def whole_box(shape: Shape) -> Box:

@@ -12,7 +12,7 @@ from .._kernels.winograd import Transform
 from .geometry import Grid, box_offsets
 
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # with infinity; more would round too coarsely in float32
-_HEIGHT = 4
+_HEIGHT = 4  # output rows in a group; more would need more points
 _MIN_PRODUCTS = 200  # atoms times channels; below this the mixing costs more than it saves
 
 
@@ -66,6 +66,5 @@ def new_scratch(grid: Grid, transform: Transform) -> tuple[np.ndarray, np.ndarra
     """Room for the mixed rows of one chunk, and for the strips of all atoms."""
     n_mixtures, n_atoms, _ = transform.filters.shape
     size = transform.targets[-1] + transform.chunk * transform.mixed_pitch + grid.lanes
-    return aligned_zeros((n_mixtures * size,), grid.dtype), grid.new_strip(
-        n_mixtures * (n_atoms + 1)
-    )[0]
+    strips = grid.new_strip(n_mixtures * (n_atoms + 1))[0]
+    return aligned_zeros((n_mixtures * size,), grid.dtype), strips

@@ -15,7 +15,7 @@ from ..theory import effective_dictionary
 from ._panels import check_has, check_index, draw_image, get_axes
 
 _MAX_TRACES = 8  # 1-D atoms with more channels are drawn as images
-_TRACE_ASPECT = 3
+_TRACE_ASPECT = 3  # a waveform's width over its height
 
 
 class AtomsDisplay:

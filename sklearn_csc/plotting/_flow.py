@@ -8,18 +8,7 @@ from numpy.polynomial.polynomial import polyval
 from scipy.integrate import cumulative_trapezoid
 
 from .._inputs.parameters import POSITIVE, check_values
-from ._panels import (
-    check_has,
-    check_index,
-    count_on_x,
-    draw_sample,
-    first_sample,
-    get_axes,
-    pick_sample,
-    read_sample,
-    sample_axes,
-    value_limits,
-)
+from . import _panels as panels
 
 _N_RESPONSES = 1001  # odd, so that one of them is zero
 
@@ -70,9 +59,11 @@ class ActivationDisplay:
         -------
         display : ActivationDisplay
         """
-        check_has(estimator, "polynomials_", cls)
+        panels.check_has(estimator, "polynomials_", cls)
         check_values({"max_response": max_response}, {"max_response": POSITIVE})
-        step = check_index(step, len(estimator.data_weights_), "step") % len(estimator.mixing_)
+        step = panels.check_index(step, len(estimator.data_weights_), "step") % len(
+            estimator.mixing_
+        )
         responses = max_response * np.linspace(-1, 1, _N_RESPONSES) ** 3  # dense near the bend
         weights = estimator.mixing_[step].max(axis=1)[:, None]
         v = (1 + weights * responses**2) ** -0.5
@@ -83,9 +74,9 @@ class ActivationDisplay:
 
     def plot(self, ax: Any = None) -> Self:
         """Draw in a pair of axes or a new figure."""
-        self.axes_ = get_axes(ax, 1, 2, (4.5, 3.5))
-        panels = {"Activation ψ′": self.activations, "Potential ψ": self.potentials}
-        for axes, (title, curves) in zip(self.axes_, panels.items(), strict=True):
+        self.axes_ = panels.get_axes(ax, 1, 2, (4.5, 3.5))
+        titled = {"Activation ψ′": self.activations, "Potential ψ": self.potentials}
+        for axes, (title, curves) in zip(self.axes_, titled.items(), strict=True):
             axes.plot(self.responses, np.transpose(curves), linewidth=1.2)
             axes.set(title=title, xlabel="Response, in noise levels")
             axes.grid(alpha=0.3)
@@ -142,22 +133,22 @@ class FlowDisplay:
         -------
         display : FlowDisplay
         """
-        check_has(estimator, "trajectory", cls)
-        trajectory = estimator.trajectory(pick_sample(X, sample))
-        iterates = [first_sample(estimator, iterate) for iterate in trajectory]
+        panels.check_has(estimator, "trajectory", cls)
+        trajectory = estimator.trajectory(panels.pick_sample(X, sample))
+        iterates = [panels.first_sample(estimator, iterate) for iterate in trajectory]
         energies = estimator.energy(iterates, step, noisy=[iterates[0]] * len(iterates))
         return cls(iterates, energies, channel_axis=estimator.channel_axis).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw in one more axes than there are iterates, or in a new figure."""
-        iterates = [read_sample(iterate, self.channel_axis) for iterate in self.iterates]
-        self.axes_ = sample_axes(ax, len(iterates) + 1, iterates[0])
-        limits = value_limits(iterates)
+        iterates = [panels.read_sample(iterate, self.channel_axis) for iterate in self.iterates]
+        self.axes_ = panels.sample_axes(ax, len(iterates) + 1, iterates[0])
+        limits = panels.value_limits(iterates)
         for step, iterate in enumerate(iterates):
-            draw_sample(self.axes_[step], iterate, limits)
+            panels.draw_sample(self.axes_[step], iterate, limits)
             self.axes_[step].set_title(f"Step {step}" if step else "Input")
         self.axes_[-1].plot(self.energies, "o-")
         self.axes_[-1].set_title("Energy")
-        count_on_x(self.axes_[-1], "Step")
+        panels.count_on_x(self.axes_[-1], "Step")
         self.figure_ = self.axes_[0].figure
         return self

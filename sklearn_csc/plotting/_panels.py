@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._inputs.reading import read_signals
 from .._ops.arrays import channels_back
 
-Limits = tuple[float, float]
+Range = tuple[float, float]
 
 
 def pyplot() -> ModuleType:
@@ -76,7 +76,7 @@ def read_sample(sample: Any, channel_axis: int | None) -> np.ndarray:
     return read_signals([np.asarray(sample)], channel_axis, None, "omit").stacks[0][0].astype(float)
 
 
-def value_limits(samples: Sequence[np.ndarray]) -> Limits:
+def value_limits(samples: Sequence[np.ndarray]) -> Range:
     """The range that the samples share. Images leave out their extremes, to keep their contrast."""
     values = np.concatenate([sample[np.isfinite(sample)] for sample in samples])
     tail = 0.1 * (samples[0].ndim > 2)
@@ -84,7 +84,7 @@ def value_limits(samples: Sequence[np.ndarray]) -> Limits:
     return (low, high) if low < high else (low - 1, high + 1)
 
 
-def _draw_traces(ax: Any, sample: np.ndarray, limits: Limits) -> None:
+def _draw_traces(ax: Any, sample: np.ndarray, limits: Range) -> None:
     """A line for each channel, each below the one before."""
     span = limits[1] - limits[0]
     offsets = -span * np.arange(len(sample))
@@ -97,7 +97,7 @@ def _draw_traces(ax: Any, sample: np.ndarray, limits: Limits) -> None:
         ax.set_ylabel("Channel")
 
 
-def draw_image(ax: Any, image: np.ndarray, limits: Limits, **style: Any) -> None:
+def draw_image(ax: Any, image: np.ndarray, limits: Range, **style: Any) -> None:
     """Three channels in colour, and any other number by their mean."""
     if len(image) == 3:
         pixels = np.moveaxis((image - limits[0]) / (limits[1] - limits[0]), 0, -1).clip(0, 1)
@@ -109,7 +109,7 @@ def draw_image(ax: Any, image: np.ndarray, limits: Limits, **style: Any) -> None
     ax.imshow(pixels, cmap="gray", vmin=limits[0], vmax=limits[1], **style)
 
 
-def draw_sample(ax: Any, sample: np.ndarray, limits: Limits) -> None:
+def draw_sample(ax: Any, sample: np.ndarray, limits: Range) -> None:
     """Traces, an image, or the middle slice of a volume."""
     if sample.ndim == 2:
         _draw_traces(ax, sample, limits)

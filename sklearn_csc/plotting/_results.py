@@ -4,17 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._panels import (
-    check_has,
-    count_on_x,
-    draw_sample,
-    first_sample,
-    get_axes,
-    pick_sample,
-    read_sample,
-    sample_axes,
-    value_limits,
-)
+from . import _panels as panels
 
 
 class ObjectiveDisplay:
@@ -52,7 +42,7 @@ class ObjectiveDisplay:
         -------
         display : ObjectiveDisplay
         """
-        check_has(estimator, "objective_history_", cls)
+        panels.check_has(estimator, "objective_history_", cls)
         if not len(estimator.objective_history_):
             raise ValueError("The estimator has no objective to draw, since fit learned nothing.")
         validation = getattr(estimator, "validation_losses_", [])
@@ -60,7 +50,7 @@ class ObjectiveDisplay:
 
     def plot(self, ax: Any = None) -> Self:
         """Draw in ``ax`` or a new figure."""
-        (self.ax_,) = get_axes(ax, 1, 1, (5.5, 3.5))
+        (self.ax_,) = panels.get_axes(ax, 1, 1, (5.5, 3.5))
         for label, values in (("Training", self.history), ("Held out", self.validation)):
             if values is not None:
                 style = ".-" if len(values) <= 60 else "-"
@@ -68,7 +58,7 @@ class ObjectiveDisplay:
         if self.validation is not None:
             self.ax_.legend()
         self.ax_.set_ylabel("Objective")
-        count_on_x(self.ax_, "Iteration")
+        panels.count_on_x(self.ax_, "Iteration")
         self.figure_ = self.ax_.figure
         return self
 
@@ -119,28 +109,30 @@ class BeforeAfterDisplay:
         -------
         display : BeforeAfterDisplay
         """
-        check_has(estimator, "channel_axis", cls)
-        X = pick_sample(X, sample)
+        panels.check_has(estimator, "channel_axis", cls)
+        X = panels.pick_sample(X, sample)
         result = getattr(estimator, "reconstruct", estimator.transform)(X)
-        pair = first_sample(estimator, X), first_sample(estimator, result)
+        pair = panels.first_sample(estimator, X), panels.first_sample(estimator, result)
         return cls(*pair, channel_axis=estimator.channel_axis).plot(ax, difference=difference)
 
     def plot(self, ax: Any = None, *, difference: bool = True) -> Self:
         """Draw in ``ax`` or a new figure, with or without the ``difference``."""
-        before, after = (read_sample(x, self.channel_axis) for x in (self.before, self.after))
+        before, after = (
+            panels.read_sample(x, self.channel_axis) for x in (self.before, self.after)
+        )
         if before.shape != after.shape:
             raise ValueError(
                 f"before has shape {np.shape(self.before)}, but after has {np.shape(self.after)}."
             )
         # The tails of the noise would leave an image grey.
-        limits = value_limits([before, after] if before.ndim == 2 else [after])
-        panels = [("Before", before, limits), ("After", after, limits)]
+        limits = panels.value_limits([before, after] if before.ndim == 2 else [after])
+        shown = [("Before", before, limits), ("After", after, limits)]
         if difference:
             removed = before - after
-            panels.append(("Difference", removed, value_limits([removed, -removed])))
-        self.axes_ = sample_axes(ax, len(panels), before)
-        for axes, (title, values, scale) in zip(self.axes_, panels, strict=True):
-            draw_sample(axes, values, scale)
+            shown.append(("Difference", removed, panels.value_limits([removed, -removed])))
+        self.axes_ = panels.sample_axes(ax, len(shown), before)
+        for axes, (title, values, scale) in zip(self.axes_, shown, strict=True):
+            panels.draw_sample(axes, values, scale)
             axes.set_title(title)
         for axes in self.axes_[1:]:
             axes.sharex(self.axes_[0])

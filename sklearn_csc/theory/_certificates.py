@@ -34,9 +34,7 @@ def _read_betas(beta: Any, model: Stack, pursuit: str) -> list[guarantees.Betas]
     values = per_layer(beta, len(model.atoms), "beta")
     for value in values:
         rules.check_values({"beta": value}, _RULES)
-    return [
-        None if isinstance(value, str | None) else (float(value), float(value)) for value in values
-    ]
+    return [None if isinstance(b, str | None) else (float(b), float(b)) for b in values]
 
 
 def _require_amplitudes(layers: list[Premises], purpose: str) -> None:
@@ -154,13 +152,9 @@ def certify_thresholding(
     rules.check_values({"threshold": threshold}, _RULES)
     layers = read_premises(stack, codes, is_pursuit=True, nonnegative=threshold == "nonnegative")
     _require_amplitudes(layers, "to place a threshold")
-    return guarantees.chain(
-        f"Layered {threshold} thresholding",
-        partial(guarantees.thresholding, shrinks=threshold != "hard"),
-        layers,
-        read_noise(noise, stack, is_local=True),
-        _read_betas(beta, stack, "thresholding"),
-    )
+    error, betas = read_noise(noise, stack, is_local=True), _read_betas(beta, stack, "thresholding")
+    rule = partial(guarantees.thresholding, shrinks=threshold != "hard")
+    return guarantees.chain(f"Layered {threshold} thresholding", rule, layers, error, betas)
 
 
 def certify_basis_pursuit(

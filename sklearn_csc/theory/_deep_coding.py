@@ -178,8 +178,6 @@ def solve_dcp(
         )
     answers = [problem.solve(sample.astype(float)) for sample in signals.batches(1)]
     codes = zip(*(answer.codes for answer in answers), strict=True)
-    checks = zip(
-        *((a.stripe_sparsity, a.errors, a.meets_sparsity, a.meets_error) for a in answers),
-        strict=True,
-    )
+    rows = [(a.stripe_sparsity, a.errors, a.meets_sparsity, a.meets_error) for a in answers]
+    checks = zip(*rows, strict=True)
     return DeepCodes(list(map(np.concatenate, codes)), *map(np.concatenate, checks))

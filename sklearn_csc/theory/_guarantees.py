@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 from ._premises import Premises
 from ._records import Certificate, LayerCertificate
@@ -12,21 +12,12 @@ _ROUNDING = 1e-9  # a strict inequality must hold by more than this
 _SOFT_SHARE = 0.01  # of the interval: soft thresholding's error grows with β
 _NOISELESS_BETA = 1e-4  # of the smallest amplitude: the lasso needs a penalty above 0
 
-
-class Promise(NamedTuple):
-    """The sparsity that a guarantee allows, and what it promises below that."""
-
-    sparsity_bound: float
-    error_bound: float = math.nan
-    entry_bound: float = math.nan
-    exact_support: bool = False
-    beta: float | None = None
-    beta_interval: tuple[float, float] | None = None
-    objection: str = ""
-
-
 Betas = tuple[float, float] | None  # the least and the greatest over a layer's atoms
-Guarantee = Callable[[Premises, float, float | None], Promise]
+Guarantee = Callable[[Premises, float, float | None], LayerCertificate]
+
+
+def _record(layer: Premises, sparsity_bound: float, *rest: Any) -> LayerCertificate:
+    return LayerCertificate(layer.number, layer.coherence, layer.stripe, sparsity_bound, *rest)
 
 
 def _sparsity_bound(coherence: float, divisor: int, headroom: float = 1.0) -> float:
@@ -46,32 +37,36 @@ def _outside(beta: float, low: float, high: float) -> str:
     )
 
 
-def stability(layer: Premises, error: float, beta: float | None) -> Promise:
+def stability(layer: Premises, error: float, beta: float | None) -> LayerCertificate:
     """Two codes that are this sparse differ by no more than their signals do, times a gain."""
     if not _holds(layer, bound := _sparsity_bound(layer.coherence, 2)):
-        return Promise(bound)
+        return _record(layer, bound)
     error /= math.sqrt(1 - (2 * layer.stripe - 1) * layer.coherence)
-    return Promise(bound, error, error, error == 0)
+    record = _record(layer, bound)
+    return replace(record, error_bound=error, entry_bound=error, exact_support=not error)
 
 
-def thresholding(layer: Premises, error: float, beta: float | None, shrinks: bool) -> Promise:
+def thresholding(
+    layer: Premises, error: float, beta: float | None, shrinks: bool
+) -> LayerCertificate:
     """β must part the largest response off the support from the smallest on it."""
     leak = layer.coherence * layer.largest  # from one neighbour
     bound = _sparsity_bound(layer.coherence, 2, (layer.smallest - 2 * error) / layer.largest)
     if not _holds(layer, bound):
-        return Promise(bound)
+        return _record(layer, bound)
     deviation = error + (layer.stripe - 1) * leak
     low, high = deviation + leak, layer.smallest - deviation
     if beta is None:
         beta = low + (high - low) * (_SOFT_SHARE if shrinks else 0.5)
     entry = deviation + shrinks * beta
     objection = "" if low < beta < high else _outside(beta, low, high)
-    return Promise(bound, math.sqrt(layer.patch) * entry, entry, True, beta, (low, high), objection)
+    error = math.sqrt(layer.patch) * entry
+    return _record(layer, bound, objection, (low, high), beta, error, entry, True)
 
 
 def basis_pursuit(
     layer: Premises, error: float, beta: float | None, is_noisy: bool, nonnegative: bool
-) -> Promise:
+) -> LayerCertificate:
     """The lasso on the true support is the lasso, if no other atom's correlation reaches β.
 
     On that support entries move by at most ``gain·(ε + β)``, with ``gain = 1/(1 − (s − 1)μ)``, so
@@ -79,7 +74,7 @@ def basis_pursuit(
     which at ``β = 4ε`` gives the bound ``7.5ε``.
     """
     if not _holds(layer, bound := _sparsity_bound(layer.coherence, 3 if is_noisy else 2)):
-        return Promise(bound)
+        return _record(layer, bound)
     if is_noisy:
         gain, low = 1.5, 4 * error
         beta = low if beta is None else beta
@@ -96,17 +91,12 @@ def basis_pursuit(
     objection = "" if is_admissible else _outside(beta, low, math.inf)
     if nonnegative and not is_exact:  # otherwise the constraint is idle, and the proof stands
         objection = f"an error of {entry:.3g} could push a non-negative code against zero"
-    return Promise(
-        bound, math.sqrt(layer.patch) * entry, entry, is_exact, beta, (low, math.inf), objection
-    )
+    error = math.sqrt(layer.patch) * entry
+    return _record(layer, bound, objection, (low, math.inf), beta, error, entry, is_exact)
 
 
 def chain(
-    name: str,
-    guarantee: Guarantee,
-    layers: Sequence[Premises],
-    error: float,
-    betas: Sequence[Betas] | None = None,
+    name: str, rule: Guarantee, layers: list[Premises], error: float, betas: Sequence[Betas] = ()
 ) -> Certificate:
     """Apply a guarantee to each layer in turn. What follows a failed layer is not certified."""
     records: list[LayerCertificate] = []
@@ -114,35 +104,19 @@ def chain(
         reasons = list(layer.objections)
         if all(records):
             extremes = (betas[i] if betas else None) or (None, None)
-            least, promise = (
-                guarantee(layer, error, beta) for beta in extremes
-            )  # errors grow with β
-            promise = promise._replace(objection=promise.objection or least.objection)
-            if not _holds(layer, promise.sparsity_bound):
+            least, record = (rule(layer, error, b) for b in extremes)  # errors grow with β
+            if not _holds(layer, record.sparsity_bound):
                 noise = f" and an input error of {error:.3g}" if error and betas else ""
                 reasons.append(
-                    f"its stripe sparsity {layer.stripe} is not below {promise.sparsity_bound:.3g},"
+                    f"its stripe sparsity {layer.stripe} is not below {record.sparsity_bound:.3g},"
                     f" the bound for a coherence of {layer.coherence:.3g}{noise}"
                 )
+            reasons.append(record.reason or least.reason)
         else:
-            promise = Promise(math.nan, objection=f"it builds on layer {i}")
-        reason = ", and ".join(filter(None, [*reasons, promise.objection]))
-        record = LayerCertificate(
-            i + 1,
-            layer.coherence,
-            layer.stripe,
-            promise.sparsity_bound,
-            reason,
-            promise.beta_interval,
-        )
-        if not reason:
-            error = promise.error_bound
-            record = replace(
-                record,
-                beta=promise.beta,
-                error_bound=error,
-                entry_bound=promise.entry_bound,
-                exact_support=promise.exact_support,
-            )
+            record = _record(layer, math.nan)
+            reasons.append(f"it builds on layer {i}")
+        if reason := ", and ".join(filter(None, reasons)):
+            record = _record(layer, record.sparsity_bound, reason, record.beta_interval)
         records.append(record)
+        error = record.error_bound or 0.0
     return Certificate(name, tuple(records))

@@ -28,6 +28,7 @@ _PROFILE_RULES = {
 class Premises(NamedTuple):
     """One layer's μ, s, p, a and A. The amplitudes are NaN if unknown."""
 
+    number: int  # counted from 1
     coherence: float
     stripe: int
     patch: int
@@ -76,9 +77,8 @@ def _profile(maps: np.ndarray, stripe: Shape, patch: Shape) -> CodeProfile:
     if not len(magnitudes := np.abs(maps[maps != 0])):
         raise ValueError("A layer's codes are all zero, so there is nothing to recover.")
     amplitudes = float(magnitudes.min()), float(magnitudes.max())
-    return CodeProfile(
-        most_nonzeros(maps, stripe), amplitudes, most_nonzeros(maps, patch), maps.min() >= 0
-    )
+    in_stripe, in_patch = most_nonzeros(maps, stripe), most_nonzeros(maps, patch)
+    return CodeProfile(in_stripe, amplitudes, in_patch, maps.min() >= 0)
 
 
 def _overhangs(maps: np.ndarray, atom_shape: Shape, stride: Shape) -> bool:
@@ -88,11 +88,11 @@ def _overhangs(maps: np.ndarray, atom_shape: Shape, stride: Shape) -> bool:
     return bool(np.any((origins < size // 2) | (origins + (size - 1) // 2 > last)))
 
 
-def _is_synthesis(above: np.ndarray, maps: np.ndarray, atoms: np.ndarray, stride: Shape) -> bool:
+def _may_be_synthesis(above: Any, maps: np.ndarray, atoms: np.ndarray, stride: Shape) -> bool:
+    if isinstance(above, CodeProfile):
+        return True
     made = synthesise(maps, atoms, "circular", stride)
-    return made.shape == above.shape and bool(
-        np.abs(made - above).max() <= _TOLERANCE * np.abs(above).max()
-    )
+    return made.shape == above.shape and abs(made - above).max() <= _TOLERANCE * abs(above).max()
 
 
 def _objections(model: Stack, codes: list[Any], i: int, is_pursuit: bool) -> list[str]:
@@ -104,20 +104,14 @@ def _objections(model: Stack, codes: list[Any], i: int, is_pursuit: bool) -> lis
     if has_maps and np.any(np.multiply(maps.shape[2:], stride) < atoms.shape[2:]):
         found.append("the atoms are longer than their input")
     # A pursuit's proof only needs the atoms in use to be whole.
-    if model.setting("boundary", "circular") != "circular" and not (
-        is_pursuit and has_maps and not _overhangs(maps, atoms.shape[2:], stride)
-    ):
+    are_whole = is_pursuit and has_maps and not _overhangs(maps, atoms.shape[2:], stride)
+    if model.setting("boundary", "circular") != "circular" and not are_whole:
         found.append('atoms are cut off at the edges (use boundary="circular")')
     if is_pursuit and i == 0 and model.setting("baseline") is not None:
         found.append("the estimator removes a baseline first (use baseline=None)")
     if i and model.setting("link_") is not None:
         found.append("the estimator splits signs and pools between layers, unlike the theorems")
-    elif (
-        i
-        and has_maps
-        and isinstance(codes[i - 1], np.ndarray)
-        and not _is_synthesis(codes[i - 1], maps, atoms, stride)
-    ):
+    elif i and has_maps and not _may_be_synthesis(codes[i - 1], maps, atoms, stride):
         found.append(f"the codes of layer {i} are not those that this layer's codes synthesise")
     return found
 
@@ -145,9 +139,8 @@ def read_premises(
     codes = list(map(_read_codes, codes, model.atoms))
     patches = [atoms.shape[2:] for atoms in model.atoms[1:]] + [(1,) * len(model.strides[0])]
     layers = []
-    for i, (atoms, stride, patch) in enumerate(
-        zip(model.atoms, model.strides, patches, strict=True)
-    ):
+    for i, patch in enumerate(patches):
+        atoms, stride = model.atoms[i], model.strides[i]
         profile, shape, stripe = codes[i], None, stripe_shape(atoms.shape[2:], stride)
         if isinstance(profile, np.ndarray):
             shape = tuple(np.multiply(profile.shape[2:], stride).tolist())
@@ -160,14 +153,7 @@ def read_premises(
                 objections.append("the pursuit is non-negative, and the codes may not be")
         smallest, largest = profile.amplitude_range or (math.nan, math.nan)
         stripes_in_patch = int(np.ceil(np.divide(patch, stripe)).prod())
-        layers.append(
-            Premises(
-                coherence(products, shape),
-                profile.stripe_sparsity,
-                profile.patch_sparsity or profile.stripe_sparsity * stripes_in_patch,
-                smallest,
-                largest,
-                objections,
-            )
-        )
+        mu, in_stripe = coherence(products, shape), profile.stripe_sparsity
+        in_patch = profile.patch_sparsity or in_stripe * stripes_in_patch
+        layers.append(Premises(i + 1, mu, in_stripe, in_patch, smallest, largest, objections))
     return layers

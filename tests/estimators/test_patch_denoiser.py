@@ -20,7 +20,7 @@ from sklearn.utils import estimator_checks as checks
 from threadpoolctl import threadpool_info
 
 from sklearn_csc import ConvSparseCoder, GradientFlowDenoiser, PatchDenoiser, load, save
-from sklearn_csc._models.patches import tiles as patch_tiles
+from sklearn_csc._models.patches import denoising
 
 CLEAN = data.camera()[80:208, 180:308].astype(float)
 NOISY = CLEAN + 20 * np.random.default_rng(0).standard_normal(CLEAN.shape)
@@ -79,7 +79,7 @@ def test_patches_are_averaged_as_plain_loops_do(data):
     stride = tuple(data.draw(st.integers(1, n + 1)) for n in shape)
     X = np.random.default_rng(0).normal(5, 3, (3, data.draw(st.integers(1, 2)), *sizes))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(patch_tiles, "_TILE_VALUES", data.draw(st.sampled_from([60, 500, 10**6])))
+        patch.setattr(denoising, "_TILE_VALUES", data.draw(st.sampled_from([60, 500, 10**6])))
         result = PatchDenoiser(Squash(), shape, stride, 2.0, channel_axis=0).fit_transform(X)
 
     def squash(patch):
@@ -132,6 +132,19 @@ def test_other_estimators_denoise_are_left_alone_and_can_be_stored(estimator, tm
     assert pickle.dumps(estimator) == before
     save(model, tmp_path / "model.npz")
     np.testing.assert_array_equal(load(tmp_path / "model.npz").transform([NOISY])[0], result)
+
+
+@pytest.mark.parametrize("size", [3, 4])
+@pytest.mark.parametrize("atom_size", [2, "auto"])
+def test_patches_of_a_volume_are_not_taken_for_colour_photos(size, atom_size, rng):
+    X = rng.standard_normal((1, 7, 8, 9))
+    results = [
+        PatchDenoiser(ConvSparseCoder(2, own, max_iter=2), size, random_state=0).fit_transform(X)
+        for own in (atom_size, (2, 2, 2))
+    ]
+    np.testing.assert_array_equal(*results)
+    with pytest.raises(ValueError, match="look like colour images"):
+        PatchDenoiser(ConvSparseCoder(2, atom_size), size).fit(X[..., :size])
 
 
 def test_n_components_reaches_the_estimator():
@@ -229,7 +242,7 @@ def test_beta_multiplies_the_noise_level():
 
 
 def test_jobs_threads_and_processes_give_the_serial_result(fitted, monkeypatch):
-    monkeypatch.setattr(patch_tiles, "_TILE_VALUES", 1 << 16)
+    monkeypatch.setattr(denoising, "_TILE_VALUES", 1 << 16)
     pools, serial = threadpool_info(), fitted.transform([NOISY, SMALL])
     model = quick(n_jobs=2).fit([NOISY])
     with ThreadPoolExecutor(2) as pool:

@@ -6,12 +6,16 @@ from sklearn_csc._learning.atoms.step import curvature
 from sklearn_csc._learning.flow.gradients import Pair
 from sklearn_csc._learning.flow.parameters import Architecture, Parameters, initial_flow
 from sklearn_csc._learning.flow.training import differentiate
-from sklearn_csc._learning.supervised.gradients import Head, Part, cross_entropy, through_model
-from sklearn_csc._learning.supervised.weights import to_network, to_weight_gradients, to_weights
+from sklearn_csc._learning.supervised.gradients import (
+    Head,
+    Part,
+    cross_entropy,
+    through_model,
+    to_weights,
+)
 from sklearn_csc._models.flow.weights import Conditions
 from sklearn_csc._models.layered.features import pool_codes
-from sklearn_csc._models.layered.links import Link, link_after
-from sklearn_csc._models.layered.network import Layer, Network
+from sklearn_csc._models.layered.network import Layer, Link, Network, link_after
 from sklearn_csc._models.noise.model import CUES_PER_CHANNEL
 from sklearn_csc._models.sparse.lasso import converge
 from sklearn_csc._models.sparse.statistics import collect_statistics
@@ -103,9 +107,9 @@ def test_classifier_gradients_match_finite_differences(
     weights["coef"] = rng.standard_normal((3, n)) / n**0.5
 
     def backpropagate(values):
-        return through_model(to_network(values, start), head, values, cross_entropy, part)
+        return through_model(start, head, values, cross_entropy, part)
 
-    gradients = to_weight_gradients(backpropagate(weights)[1], weights, start)
+    gradients = backpropagate(weights)[1]
     directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
     check_gradients(lambda w: backpropagate(w)[0], weights, gradients, directions)
 

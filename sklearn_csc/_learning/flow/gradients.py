@@ -5,27 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._kernels.flow import StepWeights, pull_back
-from ..._models.flow.guide import (
-    ENERGY_CEILING,
-    FEATURE_SCALE,
-    LOG_LIMIT,
-    Reading,
-    Tape,
-    guide_network,
-    precision_cue,
-)
+from ..._models.flow.guide import LOG_LIMIT, Tape, guide_network
 from ..._models.flow.stages import Landscape, Stage, centre
 from ..._models.flow.weights import Bank, Conditions, Flow, GuideLevel
-from ..._ops.convolution import analyse, filter_gradient
 from ..._ops.geometry import per_channel, spatial_axes
-from ..._ops.pyramid import collapse, pair_shares, repeat_pairs
+from ..._ops.pyramid import collapse
 from ..._problem.operators import Dictionary
-from ..backpropagation import through_layers
 
 # Added to the mean squared error, so that no easy or tiny crop rules the gradient.
 _ERROR_FLOOR, _FLOOR_VALUES = 2e-3, 4
 # The same for a crop that holds no noise. With less, a guide leaves alone whatever might be clean.
-_CLEAN_FLOOR, _CLEAN_BELOW = 1.0, 0.15
+_CLEAN_FLOOR, _CLEAN_POWER = 1.0, 0.15
 
 
 class Pair(NamedTuple):
@@ -49,23 +39,12 @@ class _StageGradients:
     def add_step(self, index: int, state: np.ndarray, d_field: np.ndarray) -> np.ndarray:
         """Take in one step, and return the derivative in its state."""
         grid, (layout, step, controls) = self.stage.grid, self.stage.arguments(index)
-        d_state, d_step = (
-            grid.zeros(len(state)),
-            StepWeights._make([*map(np.zeros_like, step[:-1]), 0.0]),
-        )
-        pull_back(
-            d_state.reshape(-1),
-            d_step,
-            self.d_logs,
-            grid.embed(d_field).reshape(-1),
-            grid.embed(state).reshape(-1),
-            layout,
-            step,
-            controls,
-            len(state) * len(layout.starts),
-            self.for_filters,
-            self.scratch,
-        )
+        d_state = grid.zeros(len(state))
+        d_step = StepWeights._make([*map(np.zeros_like, step[:-1]), 0.0])
+        sums = d_state.reshape(-1), d_step, self.d_logs
+        inputs = grid.embed(d_field).reshape(-1), grid.embed(state).reshape(-1)
+        n_vectors = len(state) * len(layout.starts)
+        pull_back(*sums, *inputs, layout, step, controls, n_vectors, self.for_filters, self.scratch)
         grid.fold_ghosts(d_state)
         shared = index % len(self.stage.steps)
         self.d_bank.filters[shared] += d_step.filters.reshape(self.d_bank.filters.shape[1:])
@@ -86,24 +65,6 @@ class _StageGradients:
         return d_logs.reshape(len(d_logs), -1, *d_logs.shape[4:])
 
 
-def _through_reading(
-    level: GuideLevel, reading: Reading, d_features: np.ndarray, cues: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients in the probes and in the cues' weights."""
-    shape, d_cues = reading.signals.shape[2:], np.zeros_like(level.cue_weights)
-    d_sums = d_features / reading.energies * (reading.energies < ENERGY_CEILING)
-    d_sums *= 2 * FEATURE_SCALE * reading.precision * pair_shares(shape, d_sums.dtype)
-    d_responses = repeat_pairs(d_sums, shape)
-    d_responses *= analyse(reading.signals, level.probes, "reflect")
-    if cues is not None:
-        d_cues[:, :-1] = d_features.sum(spatial_axes(d_features)).T @ cues
-    if isinstance(reading.precision, np.ndarray):
-        weighted = d_features * precision_cue(reading.precision)
-        d_cues[:, -1] = weighted.sum((0, *spatial_axes(weighted)))
-    support = np.ones(level.probes.shape, bool)
-    return filter_gradient(reading.signals, d_responses, support, "reflect"), d_cues
-
-
 def _through_guide(
     guide: list[GuideLevel], tape: Tape, d_heads: list[np.ndarray], cues: np.ndarray | None
 ) -> list[GuideLevel]:
@@ -112,12 +73,10 @@ def _through_guide(
     d_codes = [np.zeros_like(record.codes) for record in tape.records[: len(guide)]]
     d_codes += list(map(Dictionary.forward, heads, d_heads))[::-1]
     network = guide_network(guide, [reading.features for reading in tape.readings])
-    gradients = through_layers(network, tape.records, d_codes, to_signals=True)
+    gradients = network.pull_back(tape.records, d_codes, to_signals=True)
     for scale, (level, reading) in enumerate(zip(guide, tape.readings, strict=True)):
         down, up, d_head = gradients[scale], gradients[-1 - scale], d_heads[scale]
-        d_probes, d_cues = _through_reading(
-            level, reading, down.inputs[:, : len(level.probes)], cues
-        )
+        d_probes, d_cues = reading.pull_back(level, down.inputs[:, : len(level.probes)], cues)
         d_level = GuideLevel(
             probes=d_probes,
             cue_weights=d_cues,
@@ -148,14 +107,12 @@ def through_flow(flow: Flow, for_filters: bool, pair: Pair) -> tuple[float, Flow
     error = (state - (pair.target - offset)) * pair.observed
     size = error[0].size
     held = np.square(pair.noisy - pair.target).mean((1, *axes))
-    floors = _ERROR_FLOOR + _FLOOR_VALUES / size + _CLEAN_FLOOR * np.exp(-held / _CLEAN_BELOW)
+    floors = _ERROR_FLOOR + _FLOOR_VALUES / size + _CLEAN_FLOOR * np.exp(-held / _CLEAN_POWER)
     mean_squares = np.square(error).mean((1, *axes)) + floors
     d_state = error * per_channel(2 / (error.size * mean_squares[:, None]), error)
 
-    stages = [
-        _StageGradients(stage, bank, for_filters)
-        for stage, bank in zip(landscape.stages, flow.banks, strict=True)
-    ]
+    banks = zip(landscape.stages, flow.banks, strict=True)
+    stages = [_StageGradients(stage, bank, for_filters) for stage, bank in banks]
     d_data_weights = np.zeros_like(flow.data_weights)
     for index, scales in reversed(list(enumerate(history))):
         d_data_weights[index] = -np.vdot(d_state, landscape.data_term.slope(scales[0]))

@@ -1,13 +1,14 @@
 """Training pairs for a denoiser, from clean data, noisy data, or both."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._models.flow.weights import Conditions, Flow
 from ..._models.noise.model import Noise, measure_noise, white_noise
-from ..._models.noise.policy import NoisePolicy, local_variance, stein_variance
+from ..._models.noise.policy import NoisePolicy, Prepared
 from ..._models.noise.spectrum import draw_noise, fit_under
 from ..._ops.geometry import per_channel, spatial_axes
 from ..._ops.patches import crop_shape, draw_corners, patch_view, spread_patches
@@ -30,8 +31,7 @@ _MERGED_CROPS = 4  # a guide's calls on one crop are too short to be efficient
 class Examples(NamedTuple):
     """A batch of training samples."""
 
-    signals: np.ndarray
-    missing: np.ndarray | None
+    batch: Prepared
     noise: Noise  # what the signals already hold
     clean: np.ndarray | None = None
     levels: np.ndarray | None = None  # (2, n, C): the range of the total noise to train at
@@ -39,15 +39,13 @@ class Examples(NamedTuple):
 
 def paired_examples(noisy: np.ndarray, clean: np.ndarray, policy: NoisePolicy) -> Examples:
     prepared = policy.prepare(noisy)
-    return Examples(prepared.signals, prepared.missing, policy.assess(prepared), clean)
+    return Examples(prepared, policy.assess(prepared), clean)
 
 
 def clean_examples(clean: np.ndarray, levels: tuple[float, float]) -> Examples:
     none = np.zeros(clean.shape[:2])
     prepared = NoisePolicy(none[0]).prepare(clean)
-    return Examples(
-        prepared.signals, prepared.missing, white_noise(none), None, np.add.outer(levels, none)
-    )
+    return Examples(prepared, white_noise(none), None, np.add.outer(levels, none))
 
 
 def lone_examples(batch: np.ndarray, policy: NoisePolicy) -> Examples:
@@ -62,12 +60,12 @@ def lone_examples(batch: np.ndarray, policy: NoisePolicy) -> Examples:
         wide = np.maximum(least, np.multiply.outer(_WIDE_RANGE, spread))
         is_white = np.array([[traits.variance is None] for traits in noise.traits])
         levels = np.where(is_white & (noise.std < _NEARLY_CLEAN * spread), wide, least)
-        return Examples(prepared.signals, prepared.missing, noise, None, levels)
+        return Examples(prepared, noise, None, levels)
     measured = measure_noise(prepared.signals, prepared.missing).std
     is_clean = measured < _CLEAN_BELOW * noise.std
     held = noise._replace(std=np.where(is_clean, measured, noise.std))
     levels = np.array([np.where(is_clean, noise.std, least)] * 2)
-    return Examples(prepared.signals, prepared.missing, held, None, levels)
+    return Examples(prepared, held, None, levels)
 
 
 def _turn(crops: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
@@ -80,19 +78,19 @@ def _turn(crops: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]
 
 
 def _draw_pair(source: Examples, flow: Flow, rng: np.random.Generator) -> Pair:
-    signals = source.signals
+    signals, missing = source.batch.signals, source.batch.missing
     shape = crop_shape(signals.shape[2:], PAIR_POSITIONS, tuple(4 * n for n in flow.atom_shape))
     n_fit = min(PAIR_POSITIONS, signals[:, 0].size) // math.prod(shape)
     corners = draw_corners(signals, shape, max(1, n_fit), rng)
     rows, crops = corners[0], patch_view(signals, shape)[corners]
     # Only a sample that is too large to share a pair has traits of its own.
     traits, own = source.noise.traits[rows[0]], per_channel(source.noise.std[rows], crops)
-    box = [slice(start[0], start[0] + n) for start, n in zip(corners[1:], shape, strict=True)]
-    local = local_variance(traits, box)
+    box = tuple(slice(at[0], at[0] + n) for at, n in zip(corners[1:], shape, strict=True))
+    local = traits.local_variance(box)
     variance = np.ones(crops.shape, np.float32) * (1 if local is None else local)
-    observed, fresh_variance = variance > 0, stein_variance(traits, crops, box)
-    if source.missing is not None:
-        observed &= ~patch_view(source.missing, shape)[corners]
+    observed, fresh_variance = variance > 0, traits.stein_variance(crops, box)
+    if missing is not None:
+        observed &= ~patch_view(missing, shape)[corners]
     offset = crops.mean(spatial_axes(crops), float, keepdims=True)
     target = crops if source.clean is None else patch_view(source.clean, shape)[corners]
     noisy, target, variance, fresh_variance, observed = _turn(
@@ -120,9 +118,8 @@ def _draw_pair(source: Examples, flow: Flow, rng: np.random.Generator) -> Pair:
         None if cues is None else np.tile(cues.astype(np.float32), (len(rows), 1)),
     )
     unit = np.where(total > 0, total, np.inf)
-    return Pair(
-        (noisy / unit).astype(np.float32), (target / unit).astype(np.float32), conditions, observed
-    )
+    noisy, target = ((side / unit).astype(np.float32) for side in (noisy, target))
+    return Pair(noisy, target, conditions, observed)
 
 
 def _merge(pairs: list[Pair]) -> Pair:
@@ -139,16 +136,14 @@ def _merge(pairs: list[Pair]) -> Pair:
     return Pair(np.concatenate(noisy), np.concatenate(target), joined, np.concatenate(observed))
 
 
-def draw_pairs(
-    sources: list[Examples],
-    cumulative_sizes: np.ndarray,
-    flow: Flow,
-    n_pairs: int,
-    rng: np.random.Generator,
-) -> list[Pair]:
-    """Crops from sources that are picked in proportion to their size."""
-    picks = np.searchsorted(cumulative_sizes, rng.random(n_pairs) * cumulative_sizes[-1])
-    pairs = [_draw_pair(sources[pick], flow, rng) for pick in picks]
-    if not flow.guide or len({pair.noisy.shape for pair in pairs}) > 1:
-        return pairs
-    return [_merge(pairs[i : i + _MERGED_CROPS]) for i in range(0, n_pairs, _MERGED_CROPS)]
+def draw_minibatches(
+    sources: list[Examples], flow: Flow, n_pairs: int, rng: np.random.Generator
+) -> Iterator[list[Pair]]:
+    """Crops without end, from sources that are picked in proportion to their size."""
+    ends = np.cumsum([source.batch.signals.size for source in sources])
+    while True:
+        picks = np.searchsorted(ends, rng.random(n_pairs) * ends[-1])
+        pairs = [_draw_pair(sources[pick], flow, rng) for pick in picks]
+        if flow.guide and len({pair.noisy.shape for pair in pairs}) == 1:
+            pairs = [_merge(pairs[i : i + _MERGED_CROPS]) for i in range(0, n_pairs, _MERGED_CROPS)]
+        yield pairs

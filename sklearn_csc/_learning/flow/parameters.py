@@ -157,26 +157,18 @@ class Parameters:
 
     def to_flow(self, weights: Weights) -> Flow:
         """The flow that the weights stand for. It shares no memory with them."""
-        banks = [
-            Bank(
-                self._to_atoms(weights[f"filters{scale}"], self._has_zero_mean(scale)),
-                weights[f"roots{scale}"] ** 2,
-                weights[f"values{scale}"] @ self.basis * gain,
-            )
-            for scale, gain in enumerate(self._gains)
-        ]
-        guide = [
-            GuideLevel._make(
-                self._to_atoms(weights[f"{kind}{scale}"], True)
-                if kind == "probes"
-                else weights[f"{kind}{scale}"].reshape(array.shape).copy()
-                for kind, array in level._asdict().items()
-            )
-            for scale, level in enumerate(self.start.guide)
-        ]
-        return self.start._replace(
-            banks=banks, guide=guide, data_weights=weights["data_weights"].copy()
-        )
+        banks, guide = [], []
+        for scale, gain in enumerate(self._gains):
+            filters = self._to_atoms(weights[f"filters{scale}"], self._has_zero_mean(scale))
+            polynomials = weights[f"values{scale}"] @ self.basis * gain
+            banks.append(Bank(filters, weights[f"roots{scale}"] ** 2, polynomials))
+        for scale, level in enumerate(self.start.guide):
+            probes = self._to_atoms(weights[f"probes{scale}"], True)
+            own = [weights[f"{kind}{scale}"].copy() for kind in level._fields]
+            shaped = GuideLevel._make(map(np.reshape, own, map(np.shape, level)))
+            guide.append(shaped._replace(probes=probes))
+        data_weights = weights["data_weights"].copy()
+        return self.start._replace(banks=banks, guide=guide, data_weights=data_weights)
 
     def pull_back(self, weights: Weights, d_flow: Flow, for_filters: bool) -> Weights:
         """The gradients in the guide, and in the filters or in all the rest."""
@@ -190,9 +182,8 @@ class Parameters:
                 gradients[f"values{scale}"] = d_bank.polynomials @ self.basis.T * gain
         if not (for_filters or self.start.tied):
             gradients["data_weights"] = d_flow.data_weights
-        for name in gradients:
+        for name, gradient in gradients.items():
             if name.startswith(("filters", "probes")):
-                gradients[name] = through_unit_norm(weights[name], gradients[name])
-        return {
-            name: array.astype(weights[name].dtype, copy=False) for name, array in gradients.items()
-        }
+                gradient = through_unit_norm(weights[name], gradient)
+            gradients[name] = gradient.astype(weights[name].dtype, copy=False)
+        return gradients

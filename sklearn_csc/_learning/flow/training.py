@@ -11,20 +11,10 @@ from ..adam import Rates, Weights, adam_updates, add_up
 from .gradients import Pair, through_flow
 from .parameters import Parameters
 
-_RATES = {
-    "filters": 0.02,
-    "roots": 0.02,
-    "values": 0.05,
-    "data_weights": 0.01,
-    "probes": 0.01,
-    "cue_weights": 0.005,
-    "down": 0.003,
-    "up": 0.003,
-    "head": 0.003,
-    "down_thresholds": 0.005,
-    "up_thresholds": 0.005,
-    "head_offsets": 0.005,
-}
+# Adam moves an entry by about its rate, so the guide's wide layers, with small entries, go slowest.
+_RATES = {"filters": 0.02, "roots": 0.02, "values": 0.05, "data_weights": 0.01, "probes": 0.01}
+_RATES |= dict.fromkeys(("down", "up", "head"), 0.003)
+_RATES |= dict.fromkeys(("cue_weights", "down_thresholds", "up_thresholds", "head_offsets"), 0.005)
 _MATRICES = ("filters", "values", "probes", "cue_weights", "down", "up", "head")
 _MAX_FRAME = 1024  # rows or columns; the axes of a larger matrix cost more than they save
 
@@ -44,26 +34,18 @@ def differentiate(
 
 
 def train_flow(
-    flow: Flow,
-    draw_pairs: Callable[[], list[Pair]],
-    n_updates: int,
-    rate: float,
-    activation: str,
-    run: Runner,
+    flow: Flow, draws: Iterator[list[Pair]], count: int, rate: float, activation: str, run: Runner
 ) -> Iterator[tuple[float, Callable[[], Flow]]]:
-    """Yield each update's loss, with a function that builds the flow as it then stands."""
+    """Yield the loss of ``count`` updates, each with a function that builds the flow as it is."""
     parameters = Parameters(flow, activation)
     weights = parameters.to_weights(np.float32)
     kinds = {name: name.rstrip("0123456789") for name in weights}
     rates: Rates = {name: rate * _RATES[kind] for name, kind in kinds.items()}
-    matrices = [
-        name
-        for name, kind in kinds.items()
-        if kind in _MATRICES and max(weights[name].shape) <= _MAX_FRAME
-    ]
+    small = [name for name in weights if max(weights[name].shape) <= _MAX_FRAME]
+    matrices = [name for name in small if kinds[name] in _MATRICES]
 
     def alternate(update: int) -> tuple[float, Weights]:
-        return differentiate(parameters, weights, draw_pairs(), update % 2 == 1, run)
+        return differentiate(parameters, weights, next(draws), update % 2 == 1, run)
 
-    for loss in adam_updates(weights, alternate, rates, n_updates, matrices):
+    for loss in adam_updates(weights, alternate, rates, count, matrices):
         yield loss, partial(parameters.to_flow, weights)

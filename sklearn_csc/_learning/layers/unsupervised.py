@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._models.layered.links import link_after
+from ..._models.layered.network import Layer, link_after
 from ..._models.sparse.lasso import solve_lasso
 from ..._models.sparse.statistics import Statistics
 from ..._ops.baseline import clean_for_learning, split_raw
@@ -17,10 +17,10 @@ from ..._problem.operators import Dictionary
 from ..._problem.penalties import PENALTIES, lasso_penalty
 from ..atoms.alternation import AtomProblem, update_online
 from ..atoms.starts import learn_dictionary
-from .whitened import Clusters, draw_patches, learn_clusters, update_clusters
+from .whitened import Clusters, draw_patches, learn_clusters
 
-TRAINING_POSITIONS = 1 << 19  # several times the patches that the widest layer draws
-_CLUSTER_ROUNDS = 10  # as in k-means, few patches change their atom after that
+TRAINING_POSITIONS = 1 << 19  # bounds the time and memory of learning, whatever the data
+_CLUSTER_ROUNDS = 10  # each costs a pass over all patches, and the first ones gain most
 _INPUT_TOL = 0.05  # a loose gap will do for codes that only teach the next layer
 _SPREAD_CODES = 1 << 24  # responses from which a layer's spread is measured
 
@@ -64,6 +64,10 @@ class LearnedLayer(NamedTuple):
     n_rounds: int
 
 
+_Past = LearnedLayer | None
+_Lesson = tuple[np.ndarray, Any, int]
+
+
 def _dilate(filters: np.ndarray, plan: LayerPlan, dilation: int) -> np.ndarray:
     """Spread rows of filters out around the origin of the layer's widest atom."""
     compact = filters.reshape(len(filters), -1, *plan.atom_shape)
@@ -74,48 +78,41 @@ def _dilate(filters: np.ndarray, plan: LayerPlan, dilation: int) -> np.ndarray:
     return atoms
 
 
-def _learn_whitened(
-    plan: LayerPlan,
-    inputs: list[np.ndarray],
-    n_rounds: int,
-    past: LearnedLayer | None,
-    share: float,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, Any]:
-    banks, states = [], []
-    for index, dilation in enumerate(plan.dilations):
-        patches = draw_patches(inputs, plan.atom_shape, dilation, plan.n_atoms, rng)
+class _Learner(NamedTuple):
+    """The two ways to learn one layer. Each gives its atoms, its state and the rounds taken."""
+
+    settings: LearningSettings
+    share: float  # of all the data so far, if there is a past
+    rng: np.random.Generator
+    mapper: Mapper
+
+    def by_clusters(self, plan: LayerPlan, inputs: list[np.ndarray], past: _Past) -> _Lesson:
+        n_rounds, banks, states = self.settings.max_rounds or _CLUSTER_ROUNDS, [], []
+        for index, dilation in enumerate(plan.dilations):
+            patches = draw_patches(inputs, plan.atom_shape, dilation, plan.n_atoms, self.rng)
+            if past is None:
+                clusters = learn_clusters(patches, plan.n_atoms, plan.penalty, n_rounds, self.rng)
+            else:
+                clusters = Clusters(*past.state[index]).update(patches, plan.penalty, self.share)
+            banks.append(_dilate(clusters.filters(), plan, dilation))
+            states.append(tuple(clusters))
+        return np.concatenate(banks), states, n_rounds
+
+    def by_lasso(self, plan: LayerPlan, inputs: list[np.ndarray], past: _Past) -> _Lesson:
+        settings, share, rng, mapper = self
+        shape = (plan.n_atoms, inputs[0].shape[1], *plan.atom_shape)
+        atoms = np.zeros(shape) if past is None else past.atoms
+        positive = PENALTIES[settings.threshold].positive
+        problem = AtomProblem(Dictionary(atoms, settings.boundary, plan.stride), positive)
+        batches = [batch / plan.penalty for batch in inputs]
         if past is None:
-            clusters = learn_clusters(patches, plan.n_atoms, plan.penalty, n_rounds, rng)
-        else:
-            clusters = update_clusters(Clusters(*past.state[index]), patches, plan.penalty, share)
-        banks.append(_dilate(clusters.filters(), plan, dilation))
-        states.append(tuple(clusters))
-    return np.concatenate(banks), states
+            best, history = learn_dictionary(problem, batches, rng, mapper, settings.max_rounds)
+            return best.atoms, tuple(best.statistics), len(history)
+        new = update_online(problem, Statistics(*past.state), share, batches, rng, mapper)
+        return new.atoms, tuple(new.statistics), 1
 
 
-def _learn_by_lasso(
-    settings: LearningSettings,
-    plan: LayerPlan,
-    inputs: list[np.ndarray],
-    past: LearnedLayer | None,
-    share: float,
-    rng: np.random.Generator,
-    mapper: Mapper,
-) -> tuple[np.ndarray, Any, int]:
-    shape = (plan.n_atoms, inputs[0].shape[1], *plan.atom_shape)
-    atoms = np.zeros(shape) if past is None else past.atoms
-    positive = PENALTIES[settings.threshold].positive
-    problem = AtomProblem(Dictionary(atoms, settings.boundary, plan.stride), positive)
-    batches = [batch / plan.penalty for batch in inputs]
-    if past is None:
-        best, history = learn_dictionary(problem, batches, rng, mapper, settings.max_rounds)
-        return best.atoms, tuple(best.statistics), len(history)
-    new = update_online(problem, Statistics(*past.state), share, batches, rng, mapper)
-    return new.atoms, tuple(new.statistics), 1
-
-
-def _spreads(dictionary: Dictionary, inputs: list[np.ndarray], is_dilated: bool) -> np.ndarray:
+def _spreads(dictionary: Dictionary, inputs: list[np.ndarray], plan: LayerPlan) -> np.ndarray:
     """The root mean square of the responses: one for each dilated atom, else one for all."""
     n_atoms = len(dictionary.atoms)
     step = math.ceil(sum(batch[:, 0].size for batch in inputs) * n_atoms / _SPREAD_CODES)
@@ -128,21 +125,16 @@ def _spreads(dictionary: Dictionary, inputs: list[np.ndarray], is_dilated: bool)
     if not squares.any():
         return np.ones(n_atoms)
     mean = np.full(n_atoms, squares.mean())
-    return np.sqrt((np.maximum(squares, 1e-6 * mean) if is_dilated else mean) / count)
+    return np.sqrt((np.maximum(squares, 1e-6 * mean) if len(plan.dilations) > 1 else mean) / count)
 
 
-def _next_input(
-    settings: LearningSettings,
-    dictionary: Dictionary,
-    beta: float,
-    spreads: np.ndarray,
-    batch: np.ndarray,
-) -> np.ndarray:
-    kind = PENALTIES[settings.threshold]
+def _next_input(settings: LearningSettings, layer: Layer, batch: np.ndarray) -> np.ndarray:
+    """The layer's β is relative: to its spreads, or for the lasso to the scale of the batch."""
+    dictionary, penalty, _, spreads = layer
     if settings.by_lasso:
-        penalty = lasso_penalty(beta, kind.positive)
-        return solve_lasso(dictionary, batch, penalty, _INPUT_TOL).codes.to_maps()
-    maps = dictionary.respond(batch, kind(beta * spreads))
+        lasso = lasso_penalty(penalty.beta, penalty.positive)
+        return solve_lasso(dictionary, batch, lasso, _INPUT_TOL).codes.to_maps()
+    maps = dictionary.respond(batch, replace(penalty, beta=penalty.beta * spreads))
     return link_after(spreads, settings.pooled).forward([maps])
 
 
@@ -156,32 +148,22 @@ def learn_layers(
     share: float = 1.0,
 ) -> list[LearnedLayer]:
     """Learn each layer from the codes of the one before, or go on from ``past``."""
-    rng, learned = np.random.default_rng(seed), []
-    inputs = [
-        split_raw(b, settings.baseline_size, settings.boundary, settings.baseline)[0]
-        for b in inputs
-    ]
+    learner, learned = _Learner(settings, share, np.random.default_rng(seed), mapper), []
+    baseline = settings.baseline_size, settings.boundary, settings.baseline
+    inputs = [split_raw(batch, *baseline)[0] for batch in inputs]
     for index, plan in progress(enumerate(settings.plans), len(settings.plans)):
         before = None if past is None else past[index]
         cleaned, _, scale = clean_for_learning(inputs, plan.atom_shape)
         scale = scale if before is None else before.scale
         inputs = [np.nan_to_num(batch / scale, copy=False) for batch in cleaned]
-        if plan.atoms is not None:
-            atoms, state, n_rounds = plan.atoms, None, 0
-        elif settings.whiten:
-            n_rounds = settings.max_rounds or _CLUSTER_ROUNDS
-            atoms, state = _learn_whitened(plan, inputs, n_rounds, before, share, rng)
-        else:
-            atoms, state, n_rounds = _learn_by_lasso(
-                settings, plan, inputs, before, share, rng, mapper
-            )
-        dictionary, is_dilated = (
-            Dictionary(atoms, settings.boundary, plan.stride),
-            len(plan.dilations) > 1,
-        )
-        spreads = before.spreads if before else _spreads(dictionary, inputs, is_dilated) * scale
+        learn = learner.by_clusters if settings.whiten else learner.by_lasso
+        lesson = learn(plan, inputs, before) if plan.atoms is None else (plan.atoms, None, 0)
+        atoms, state, n_rounds = lesson
+        dictionary = Dictionary(atoms, settings.boundary, plan.stride)
+        spreads = before.spreads if before else _spreads(dictionary, inputs, plan) * scale
         learned.append(LearnedLayer(atoms, spreads, scale, state, n_rounds))
         if index + 1 < len(settings.plans):
-            code = partial(_next_input, settings, dictionary, plan.penalty, spreads / scale)
-            inputs = [code(batch) * scale for batch in inputs]
+            penalty = PENALTIES[settings.threshold](plan.penalty)
+            layer = Layer(dictionary, penalty, spreads=spreads / scale)
+            inputs = [_next_input(settings, layer, batch) * scale for batch in inputs]
     return learned

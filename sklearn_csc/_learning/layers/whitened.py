@@ -28,6 +28,11 @@ class Clusters(NamedTuple):
         """Unit-norm rows that act on raw patches as the atoms do on whitened ones."""
         return unit_norm(unit_norm(self.sums) @ self.whitener)
 
+    def update(self, patches: np.ndarray, penalty: float, share: float) -> "Clusters":
+        """Mix in patches that are ``share`` of all the data so far."""
+        new = _code_sums(patches @ self.whitener, unit_norm(self.sums), penalty) / len(patches)
+        return self._replace(sums=((1 - share) * self.sums + share * new).astype(self.sums.dtype))
+
 
 def draw_patches(
     batches: list[np.ndarray], shape: Shape, dilation: int, n_atoms: int, rng: np.random.Generator
@@ -73,9 +78,3 @@ def learn_clusters(
         atoms = unit_norm(sums)
         sums = 1e-6 * atoms + _code_sums(white, atoms, penalty) / len(white)
     return Clusters(whitener, sums)
-
-
-def update_clusters(past: Clusters, patches: np.ndarray, penalty: float, share: float) -> Clusters:
-    """Mix in patches that are ``share`` of all the data so far."""
-    new = _code_sums(patches @ past.whitener, unit_norm(past.sums), penalty) / len(patches)
-    return past._replace(sums=((1 - share) * past.sums + share * new).astype(past.sums.dtype))

@@ -1,17 +1,20 @@
-"""The gradient of a loss in a network's atoms and thresholds, and in the linear map U."""
+"""A network and its linear map U as the arrays that the optimiser moves, and their gradients."""
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
 from ..._models.layered.features import pool_codes
-from ..._models.layered.network import Network, Record
+from ..._models.layered.network import Maps, Network, Record
+from ..._ops.convolution import unit_norm
 from ..._ops.pooling import Pooling, features_gradient
-from ..adam import Weights
-from ..backpropagation import through_layers
+from ..adam import Rates, Weights, through_unit_norm
 
+_RATES = {"atoms": 0.1, "thresholds": 0.02, "coef": 0.06, "intercept": 0.02}  # for a whole row
 # From scores and targets to each sample's loss, and its gradient in the scores.
 Loss = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -47,12 +50,43 @@ class Part(NamedTuple):
     kept: np.ndarray | float  # dropout's factor for each feature
 
 
+def to_weights(network: Network, n_features: int, n_outputs: int, dtype: np.dtype) -> Weights:
+    """Unit-norm atoms and relative thresholds, so that one step size suits any data."""
+    weights = {"coef": np.zeros((n_outputs, n_features)), "intercept": np.zeros(n_outputs)}
+    for index, layer in enumerate(network.layers):
+        weights[f"atoms{index}"] = unit_norm(layer.dictionary.atoms)
+        weights[f"thresholds{index}"] = layer.penalty.beta / layer.spreads
+    return {name: value.astype(dtype) for name, value in weights.items()}
+
+
+def step_sizes(weights: Weights, rate: float) -> Rates:
+    """Steps that move each atom, or each row of U, by a like amount whatever its length."""
+    rates: Rates = {}
+    for name, value in weights.items():
+        kind = name.rstrip("0123456789")
+        length = np.count_nonzero(value[0]) if kind == "atoms" else value[0].size
+        rates[name] = rate * _RATES[kind] / math.sqrt(length)
+    return rates
+
+
+def _norms(atoms: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(atoms).sum(tuple(range(1, atoms.ndim)), keepdims=True))
+
+
+def to_network(weights: Weights, start: Network) -> Network:
+    """The network that the weights stand for. Atoms keep the norms that they started with."""
+    layers = []
+    for index, layer in enumerate(start.layers):
+        raw, beta = weights[f"atoms{index}"], np.abs(weights[f"thresholds{index}"]) * layer.spreads
+        gains = _norms(layer.dictionary.atoms) / _norms(raw)
+        penalty = replace(layer.penalty, beta=beta)
+        dictionary = layer.dictionary._replace(atoms=raw * gains)
+        layers.append(layer._replace(dictionary=dictionary, penalty=penalty))
+    return Network(layers)
+
+
 def _through_pooling(
-    network: Network,
-    pooling: Pooling,
-    codes: list[np.ndarray],
-    features: np.ndarray,
-    d_features: np.ndarray,
+    network: Network, pooling: Pooling, codes: Maps, features: np.ndarray, d_features: np.ndarray
 ) -> Iterator[np.ndarray]:
     stop = 0
     for layer, maps in zip(network.layers, codes, strict=True):
@@ -61,10 +95,10 @@ def _through_pooling(
 
 
 def through_model(
-    network: Network, head: Head, weights: Weights, loss: Loss, part: Part
+    start: Network, head: Head, weights: Weights, loss: Loss, part: Part
 ) -> tuple[float, Weights]:
-    """The weighted loss, and its gradient in U and in the network's own arrays."""
-    records: list[Record] = []
+    """The weighted loss, and its gradient in each of the weights."""
+    network, records = to_network(weights, start), list[Record]()
     codes = network.forward(part.signals, records=records)
     if head.pooling is None:
         features = codes[-1].reshape(len(codes[-1]), -1)
@@ -80,6 +114,11 @@ def through_model(
         d_codes = [*map(np.zeros_like, codes[:-1]), d_features.reshape(codes[-1].shape)]
     else:
         d_codes = list(_through_pooling(network, head.pooling, codes, features, d_features))
-    for index, gradient in enumerate(through_layers(network, records, d_codes)):
-        gradients[f"atoms{index}"], gradients[f"thresholds{index}"] = gradient.atoms, gradient.beta
+    for index, gradient in enumerate(network.pull_back(records, d_codes)):
+        raw, layer = weights[f"atoms{index}"], start.layers[index]
+        d_unit = (gradient.atoms * _norms(layer.dictionary.atoms)).reshape(len(raw), -1)
+        d_raw = through_unit_norm(raw.reshape(d_unit.shape), d_unit)
+        signs = np.copysign(1, weights[f"thresholds{index}"])
+        gradients[f"atoms{index}"] = d_raw.reshape(raw.shape)
+        gradients[f"thresholds{index}"] = gradient.beta * layer.spreads * signs
     return float(losses @ part.weights), gradients

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._models.layered.coding import LayeredCoder
 from ..._models.layered.network import Network
+from ..._models.layered.pursuits import LayeredCoder
 from ..._ops.patches import patch_view
 from ..._ops.threads import Runner, run_serially
 from ..adam import Weights, adam_updates, add_up
-from .gradients import Head, Loss, Part, through_model
-from .weights import step_sizes, to_network, to_weight_gradients, to_weights
+from .gradients import Head, Loss, Part, step_sizes, through_model, to_network, to_weights
 
 _EPOCHS, _MIN_UPDATES = 12, 300  # small data needs more epochs, for Adam to get anywhere
 _PART_SIZE = 32  # samples that one thread takes
@@ -60,41 +59,33 @@ class Trainer(NamedTuple):
         start, head, dtype = self.start.network, self.head, self.data.weights.dtype
         weights = to_weights(start, len(head.means), self.data.n_outputs, dtype)
         per_epoch = math.ceil(len(rows) / self.batch_size)
-        minibatches = (
-            b for _ in range(n_epochs) for b in np.array_split(rng.permutation(rows), per_epoch)
-        )
+        orders = (rng.permutation(rows) for _ in range(n_epochs))
+        minibatches = (batch for order in orders for batch in np.array_split(order, per_epoch))
 
         def differentiate(update: int) -> tuple[float, Weights]:
-            network, parts = to_network(weights, start), self.data.parts(next(minibatches))
+            parts = self.data.parts(next(minibatches))
 
             def differentiate_part(job: tuple[np.ndarray, np.random.Generator]) -> Any:
                 part = self._draw_part(*job, per_epoch / len(rows))
-                return through_model(network, head, weights, self.loss, part)
+                return through_model(start, head, weights, self.loss, part)
 
-            loss, gradients = add_up(
-                run(differentiate_part, zip(parts, rng.spawn(len(parts)), strict=True))
-            )
-            return loss, to_weight_gradients(gradients, weights, start)
+            return add_up(run(differentiate_part, zip(parts, rng.spawn(len(parts)), strict=True)))
 
         rates = step_sizes(weights, self.rate)
         updates = adam_updates(weights, differentiate, rates, n_epochs * per_epoch)
         for _ in range(n_epochs):
             loss = float(np.mean([next(updates) for _ in range(per_epoch)]))
             coef = weights["coef"] / head.scales
-            yield (
-                loss,
-                Model(to_network(weights, start), coef, weights["intercept"] - coef @ head.means),
-            )
+            intercept = weights["intercept"] - coef @ head.means
+            yield loss, Model(to_network(weights, start), coef, intercept)
 
     def mean_loss(self, model: Model, rows: np.ndarray, run: Runner) -> float:
         """Of samples as they are, with no shifts or dropout."""
         coder = self.start._replace(network=model.network)
 
         def summed(part: np.ndarray) -> float:
-            scores = (
-                coder.features(self.data.read(part), run_serially)[0] @ model.coef.T
-                + model.intercept
-            )
+            features, _ = coder.features(self.data.read(part), run_serially)
+            scores = features @ model.coef.T + model.intercept
             return self.loss(scores, self.data.targets[part])[0] @ self.data.weights[part]
 
         return sum(run(summed, self.data.parts(rows))) / len(rows)
@@ -102,17 +93,15 @@ class Trainer(NamedTuple):
     def _draw_part(self, rows: np.ndarray, rng: np.random.Generator, share: float) -> Part:
         batch, dtype = self.data.read(rows), self.data.weights.dtype
         reach = [int(self.max_shift * size) for size in batch.shape[2:]]
-        mode: Any = "wrap" if self.start.network.layers[0].dictionary.wraps else "edge"
-        padded = np.pad(
-            batch.astype(dtype, copy=False), [(0, 0)] * 2 + [(r, r) for r in reach], mode
-        )
+        mode: Any = "wrap" if self.start.network.wraps else "edge"
+        widths = [(0, 0)] * 2 + [(r, r) for r in reach]
+        padded = np.pad(batch.astype(dtype, copy=False), widths, mode)
         corners = [rng.integers(2 * r + 1, size=len(batch)) for r in reach]
         shifted = patch_view(padded, batch.shape[2:])[np.arange(len(batch)), *corners]
         is_kept = rng.random((len(rows), len(self.head.means)), np.float32) >= self.dropout
         targets, weights = self.data.targets[rows], self.data.weights[rows] * share
-        return Part(
-            self.start.detail(shifted), targets, weights, is_kept / dtype.type(1 - self.dropout)
-        )
+        kept = is_kept / dtype.type(1 - self.dropout)
+        return Part(self.start.detail(shifted), targets, weights, kept)
 
 
 def stop_early(

@@ -17,13 +17,13 @@ from ..noise.policy import NoisePolicy, Prepared, value_range
 from .running import Job, Workload, make_jobs
 from .weights import Flow
 
-_BLOCK, _MAX_BLOCKS = 16, 1024
+_BLOCK, _MAX_BLOCKS = 16, 1024  # a block holds four scales; the limit bounds the cost
 _COLOUR_LINK, _BAND_LINK = 0.65, 0.9  # correlations of the channels' detail; photos exceed 0.8
-_MIN_SIGNAL, _CHANCE = 0.3, 5.0  # a share of the detail's variance, and standard errors
+_MIN_SIGNAL, _CHANCE_ERRORS = 0.3, 5.0  # a share of the detail's variance, and standard errors
 _ALIKE_COLOURS = 1.2  # the ratio of their levels
 _COPY = 1e-3  # the power of the second principal component, over that of the first
 _MIN_BANDS = 8  # from this many on, the other bands predict a band's signal
-_NOISE_FREE, _NOISE_FREE_OF_RANGE = 0.1, 0.005
+_NOISE_FREE, _NOISE_FREE_OF_RANGE = 0.1, 0.005  # of the first channel's noise, and of one's range
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -51,7 +51,7 @@ def _likeness(details: list[np.ndarray]) -> np.ndarray:
         products = detail @ detail.mT / detail.shape[-1]
         variances = products.diagonal(axis1=1, axis2=2)
         # Few values correlate by chance, and then the correction must not magnify that.
-        least = max(_MIN_SIGNAL, _CHANCE / detail.shape[-1] ** 0.5)
+        least = max(_MIN_SIGNAL, _CHANCE_ERRORS / detail.shape[-1] ** 0.5)
         signal = np.maximum(variances - finest / 4**scale * (scale > 0), least * variances)
         norms = np.sqrt(np.where(signal > 0, signal, np.inf))
         correlations.append(products / norms[:, None] / norms[..., None])
@@ -93,10 +93,8 @@ def _is_noise_free(batch: Prepared, policy: NoisePolicy) -> np.ndarray:
         return np.zeros(len(batch.signals), bool)
     every = range(len(batch.signals))
     first, last = (batch.select(every, [channel]) for channel in (0, batch.signals.shape[1] - 1))
-    level, (low, high) = (
-        measure_noise(last.signals, last.missing).std[:, 0],
-        value_range(last.signals),
-    )
+    level = measure_noise(last.signals, last.missing).std[:, 0]
+    low, high = value_range(last.signals)
     is_faint = level <= _NOISE_FREE_OF_RANGE * (high[:, 0] - low[:, 0])
     return is_faint & (level < _NOISE_FREE * policy.select([0]).assess(first).std[:, 0])
 

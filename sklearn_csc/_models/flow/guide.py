@@ -12,19 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._ops.convolution import analyse, pair_energies
-from ..._ops.geometry import per_channel
+from ..._ops.convolution import analyse, filter_gradient, pair_energies
+from ..._ops.geometry import per_channel, spatial_axes
 from ..._ops.pyramid import pair_means, pair_shares, pair_sums, pyramid, repeat_pairs
 from ..._ops.threads import Runner
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import PositiveL1
-from ..layered.links import Link
-from ..layered.network import Layer, Network, Record
+from ..layered.network import Layer, Link, Maps, Network, Record
 from .weights import Conditions, GuideLevel
 
-ENERGY_FLOOR = 0.05  # of the noise's variance: fainter responses all look alike
-ENERGY_CEILING = 1e5  # and so do any that are stronger than photos give
-FEATURE_SCALE = 0.5  # the logarithm of an amplitude, which is of the order of 1
+_ENERGY_FLOOR = 0.05  # of the noise's variance: fainter responses all look alike
+_ENERGY_CEILING = 1e5  # and so do any that are stronger than photos give
+_FEATURE_SCALE = 0.5  # the logarithm of an amplitude, which is of the order of 1
 LOG_LIMIT = 5.0  # of a control, so that no input can make a step huge
 
 
@@ -35,6 +34,23 @@ class Reading(NamedTuple):
     precision: np.ndarray | float
     energies: np.ndarray  # with their floor
     features: np.ndarray
+
+    def pull_back(
+        self, level: GuideLevel, d_features: np.ndarray, cues: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradients in the probes and in the cues' weights."""
+        shape, d_cues = self.signals.shape[2:], np.zeros_like(level.cue_weights)
+        d_sums = d_features / self.energies * (self.energies < _ENERGY_CEILING)
+        d_sums *= 2 * _FEATURE_SCALE * self.precision * pair_shares(shape, d_sums.dtype)
+        d_responses = repeat_pairs(d_sums, shape)
+        d_responses *= analyse(self.signals, level.probes, "reflect")
+        if cues is not None:
+            d_cues[:, :-1] = d_features.sum(spatial_axes(d_features)).T @ cues
+        if isinstance(self.precision, np.ndarray):
+            weighted = d_features * _precision_cue(self.precision)
+            d_cues[:, -1] = weighted.sum((0, *spatial_axes(weighted)))
+        support = np.ones(level.probes.shape, bool)
+        return filter_gradient(self.signals, d_responses, support, "reflect"), d_cues
 
 
 class Tape(NamedTuple):
@@ -50,17 +66,11 @@ class _Down(Link):
 
     features: np.ndarray
 
-    def forward(self, codes: list[np.ndarray]) -> np.ndarray:
+    def forward(self, codes: Maps) -> np.ndarray:
         return np.concatenate([self.features, pair_means(codes[-1])], axis=1)
 
-    def pull_back(
-        self,
-        d_inputs: np.ndarray,
-        inputs: np.ndarray,
-        codes: list[np.ndarray],
-        d_codes: list[np.ndarray],
-    ) -> None:
-        d_means, shape = d_inputs[:, self.features.shape[1] :], codes[-1].shape[2:]
+    def pull_back(self, d_inputs: np.ndarray, records: list[Record], d_codes: Maps) -> None:
+        d_means, shape = d_inputs[:, self.features.shape[1] :], d_codes[-1].shape[2:]
         d_codes[-1] += repeat_pairs(d_means * pair_shares(shape, d_means.dtype), shape)
 
 
@@ -70,17 +80,11 @@ class _Up(Link):
 
     back: int  # layers
 
-    def forward(self, codes: list[np.ndarray]) -> np.ndarray:
+    def forward(self, codes: Maps) -> np.ndarray:
         inputs = repeat_pairs(codes[-1], codes[-self.back].shape[2:])
         return np.add(inputs, codes[-self.back], out=inputs)
 
-    def pull_back(
-        self,
-        d_inputs: np.ndarray,
-        inputs: np.ndarray,
-        codes: list[np.ndarray],
-        d_codes: list[np.ndarray],
-    ) -> None:
+    def pull_back(self, d_inputs: np.ndarray, records: list[Record], d_codes: Maps) -> None:
         d_codes[-1] += pair_sums(d_inputs)
         d_codes[-self.back] += d_inputs
 
@@ -97,9 +101,9 @@ def guide_network(guide: list[GuideLevel], features: list[np.ndarray]) -> Networ
     return Network(layers)
 
 
-def precision_cue(precision: np.ndarray) -> np.ndarray:
+def _precision_cue(precision: np.ndarray) -> np.ndarray:
     """Tells the guide how the local level was set, so that it can doubt it."""
-    return np.log(np.minimum(precision, 1 / ENERGY_FLOOR)) * FEATURE_SCALE
+    return np.log(np.minimum(precision, 1 / _ENERGY_FLOOR)) * _FEATURE_SCALE
 
 
 def _read(
@@ -107,14 +111,14 @@ def _read(
 ) -> Reading:
     energies = pair_energies(signals, level.probes, "reflect")
     energies *= pair_shares(signals.shape[2:], signals.dtype) * precision * conditions.strength**2
-    energies += ENERGY_FLOOR
-    np.minimum(energies, ENERGY_CEILING, out=energies)
+    energies += _ENERGY_FLOOR
+    np.minimum(energies, _ENERGY_CEILING, out=energies)
     inputs = np.log(energies)
-    inputs *= FEATURE_SCALE
+    inputs *= _FEATURE_SCALE
     if conditions.cues is not None:
         inputs += per_channel(conditions.cues @ level.cue_weights[:, :-1].T, inputs)
     if isinstance(precision, np.ndarray) and level.cue_weights[:, -1].any():
-        inputs += per_channel(level.cue_weights[None, :, -1], inputs) * precision_cue(precision)
+        inputs += per_channel(level.cue_weights[None, :, -1], inputs) * _precision_cue(precision)
     return Reading(signals, precision, energies, inputs)
 
 

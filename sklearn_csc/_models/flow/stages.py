@@ -13,7 +13,7 @@ from numpy.polynomial import Polynomial
 from ..._kernels import flow as kernels
 from ..._kernels.flow import N_COEFFICIENTS, Controls, StepWeights
 from ..._ops.convolution import as_matrix
-from ..._ops.geometry import Shape, box_offsets, code_shape, make_grid, spatial_axes
+from ..._ops.geometry import Grid, Shape, box_offsets, code_shape, make_grid, spatial_axes
 from ..._ops.pyramid import collapse, pair_means, pyramid
 from ..._ops.threads import Runner, run_serially
 from ..._problem.data_terms import SquaredError
@@ -46,15 +46,9 @@ class Stage:
     """
 
     def __init__(
-        self,
-        bank: Bank,
-        variances: np.ndarray,
-        linear: float,
-        sample_shape: Shape,
-        controls_shape: Shape,
-        dtype: np.dtype,
+        self, bank: Bank, variances: np.ndarray, linear: float, grid: Grid, controls_shape: Shape
     ) -> None:
-        self.grid = make_grid(sample_shape, bank.filters.shape[3:], dtype, "reflect")
+        self.grid, dtype = grid, grid.dtype
         self.variances = variances  # (sets, 1, K): each response is judged against its own noise
         self.steps = []
         for filters, mixing, polynomials, variance in zip(*bank, variances, strict=True):
@@ -155,7 +149,8 @@ class Landscape:
         places = (n, *code_shape(shape, 2)) if varies else (1,) * (len(shape) + 1)
         controls = (places[0], n_sets, 2, n_pools, *places[1:])
         linear = 0.0 if scale else flow.linear
-        return Stage(bank, variances, linear, (n_channels, *shape), controls, self.noisy.dtype)
+        grid = make_grid((n_channels, *shape), flow.atom_shape, self.noisy.dtype, "reflect")
+        return Stage(bank, variances, linear, grid, controls)
 
     def gradient(self, scales: list[np.ndarray], index: int) -> np.ndarray:
         """``∇E`` of centred samples, from their `pyramid`."""

@@ -11,40 +11,28 @@ from ..._ops.geometry import Shape, code_shape
 from ..._ops.pooling import Pooling, pool_tile, to_features
 from ..._ops.threads import Runner
 from ..._ops.tiles import Tile, corner, map_tiles, moved, split_tiles, whole_box
-from .network import Network
+from .network import Maps, Network
 
 _PREPARED_VALUES = _TILE_CODES = 1 << 22  # 16 MB of float32, beside which a halo costs little
 _MIN_BLOCK = 8  # samples; with fewer, the calls cost more than the cache saves
 
 
-def _pool_layers(
-    network: Network, pooling: Pooling, shape: Shape, codes: list[np.ndarray], tile: Tile
-) -> list[np.ndarray]:
+def _pool_layers(network: Network, pooling: Pooling, shape: Shape, codes: Maps, tile: Tile) -> Maps:
     """Each layer's statistics, from the codes of one tile of a signal."""
     pooled = []
     for maps, layer, step in zip(codes, network.layers, network.steps(), strict=True):
-        boxes = (tuple(slice(s.start // step, -(-s.stop // step)) for s in box) for box in tile)
-        pooled.append(
-            pool_tile(maps, pooling, layer.spreads, code_shape(shape, step), Tile(*boxes))
-        )
+        own = Tile(*(tuple(slice(s.start // step, -(-s.stop // step)) for s in b) for b in tile))
+        pooled.append(pool_tile(maps, pooling, layer.spreads, code_shape(shape, step), own))
     return pooled
 
 
-def _join_tiles(
-    network: Network, pooling: Pooling, shape: Shape, tiles: list[list[np.ndarray]]
-) -> np.ndarray:
+def _join_tiles(network: Network, pooling: Pooling, shape: Shape, tiles: list[Maps]) -> np.ndarray:
     layers = zip(network.layers, network.steps(), *tiles, strict=True)
-    return np.hstack(
-        [
-            to_features(parts, pooling, a.spreads, code_shape(shape, step))
-            for a, step, *parts in layers
-        ]
-    )
+    rows = [to_features(own, pooling, a.spreads, code_shape(shape, s)) for a, s, *own in layers]
+    return np.hstack(rows)
 
 
-def pool_codes(
-    network: Network, pooling: Pooling, shape: Shape, codes: list[np.ndarray]
-) -> np.ndarray:
+def pool_codes(network: Network, pooling: Pooling, shape: Shape, codes: Maps) -> np.ndarray:
     """The features of whole maps."""
     whole = _pool_layers(network, pooling, shape, codes, Tile(whole_box(shape), whole_box(shape)))
     return _join_tiles(network, pooling, shape, [whole])
@@ -63,9 +51,7 @@ def pooled_forward(
     Large regions are prepared, and smaller tiles of them are coded, so the maps are never whole.
     """
     shape, rank, halos = signals.shape[2:], signals.ndim - 2, network.reach()
-    split = partial(
-        split_tiles, multiple=network.steps()[-1], wraps=network.layers[0].dictionary.wraps
-    )
+    split = partial(split_tiles, multiple=network.steps()[-1], wraps=network.wraps)
     regions = split(shape, _PREPARED_VALUES // signals.shape[1], tuple(np.add(halos, reach)))
 
     def pool_part(region: Tile, part: np.ndarray, tile: Tile) -> list[np.ndarray]:

@@ -3,24 +3,19 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._ops.geometry import Shape, code_shape
+from ..._ops.pooling import add_halve_gradient, halve, unhalve
 from ..._ops.threads import Runner, run_serially
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import Penalty
-from .links import Link
 
+Maps = list[np.ndarray]  # one array for each layer
 _BLOCK_CODES = 1 << 18  # the maps of a block stay in the cache
-
-
-class Layer(NamedTuple):
-    dictionary: Dictionary
-    penalty: Penalty
-    link: Link = Link()
-    spreads: np.ndarray = np.ones(1)  # (K,): the usual size of each atom's response
 
 
 class Record(NamedTuple):
@@ -28,6 +23,58 @@ class Record(NamedTuple):
 
     inputs: np.ndarray
     codes: np.ndarray
+
+
+class LayerGradient(NamedTuple):
+    atoms: np.ndarray
+    beta: np.ndarray
+    inputs: np.ndarray
+
+
+class Link:
+    """Passes the last maps on as they are. A subclass may read any of the earlier ones."""
+
+    stride = 1
+
+    def forward(self, codes: Maps) -> np.ndarray:
+        return codes[-1]
+
+    def pull_back(self, d_inputs: np.ndarray, records: list[Record], d_codes: Maps) -> None:
+        """Add to the gradients in the maps that `forward` read. The last record is this layer's."""
+        d_codes[-1] += d_inputs
+
+    def picture(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
+        """Maps of this spatial shape that stand for the inputs."""
+        return inputs
+
+
+@dataclass(frozen=True)
+class Halving(Link):
+    """Splits signs, averages pairs along each axis, and takes a square root."""
+
+    unit: float  # the usual size of a response
+    stride = 2
+
+    def forward(self, codes: Maps) -> np.ndarray:
+        return halve(codes[-1], self.unit)
+
+    def pull_back(self, d_inputs: np.ndarray, records: list[Record], d_codes: Maps) -> None:
+        add_halve_gradient(d_codes[-1], d_inputs, records[-1].inputs, records[-2].codes, self.unit)
+
+    def picture(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
+        return unhalve(inputs, shape)
+
+
+def link_after(spreads: np.ndarray, pooled: bool) -> Link:
+    """The link that follows a layer whose responses have these spreads."""
+    return Halving(float(spreads.mean())) if pooled else Link()
+
+
+class Layer(NamedTuple):
+    dictionary: Dictionary
+    penalty: Penalty
+    link: Link = Link()
+    spreads: np.ndarray = np.ones(1)  # (K,): the usual size of each atom's response
 
 
 class Network(NamedTuple):
@@ -39,7 +86,7 @@ class Network(NamedTuple):
         out: Sequence[np.ndarray] = (),
         run: Runner = run_serially,
         records: list[Record] | None = None,
-    ) -> list[np.ndarray]:
+    ) -> Maps:
         """``[Γ₁, …, Γ_K]``. A list of ``records`` receives one for each layer."""
         codes = [signals]
         for layer, target in itertools.zip_longest(self.layers, out):
@@ -48,6 +95,25 @@ class Network(NamedTuple):
             if records is not None:
                 records.append(Record(inputs, codes[-1]))
         return codes[1:]
+
+    def pull_back(
+        self, records: list[Record], d_codes: Maps, to_signals: bool = False
+    ) -> list[LayerGradient]:
+        """Each layer's gradients, from the loss's own in each layer's codes, which are overwritten.
+
+        That in the first layer's input costs a synthesis, and is empty unless it is asked for.
+        """
+        gradients: list[LayerGradient] = []
+        for index, layer in reversed(list(enumerate(self.layers))):
+            (inputs, codes), d_maps, d_inputs = records[index], d_codes[index], np.empty(0)
+            d_beta = layer.penalty.pull_back(d_maps, codes)
+            d_atoms = layer.dictionary.atom_gradient(inputs, d_maps)
+            if index or to_signals:
+                d_inputs = layer.dictionary._replace(shape=inputs.shape[2:]).forward(d_maps)
+            if index:
+                layer.link.pull_back(d_inputs, records[: index + 1], d_codes[:index])
+            gradients.insert(0, LayerGradient(d_atoms, d_beta, d_inputs))
+        return gradients
 
     def decode(self, last: np.ndarray, shape: Shape) -> np.ndarray:
         """``D₁⋯D_K Γ_K``, for a signal's spatial shape."""
@@ -61,6 +127,10 @@ class Network(NamedTuple):
         """Each with the shape of its input, for a signal's spatial shape."""
         pairs = zip(self.layers, self._input_steps(), strict=True)
         return [layer.dictionary._replace(shape=code_shape(shape, step)) for layer, step in pairs]
+
+    @property
+    def wraps(self) -> bool:
+        return self.layers[0].dictionary.wraps
 
     def steps(self) -> list[int]:
         """The distance between each layer's code positions, in the signal."""

@@ -20,9 +20,9 @@ _STRONG, _STUCK, _HOT = 4.0, 1.5, 6.0  # times the scatter of the neighbours
 _ALONE = 2.5  # times the rival neighbours' distance
 _COMMON, _IN_COMPANY = 1e-3, 2.0  # a share of the values, and the same factor for so many
 _HOT_OVERALL = 4.5  # times the plane's roughness, which spares single photons in dark corners
-_MIN_STUCK, _MIN_STUCK_SHARE = 8, 0.2
+_MIN_STUCK, _MIN_STUCK_SHARE = 8, 0.2  # of the values that stand out: fewer agree by chance
 _STRIPED = 2.5  # times what the lines' halves disagree by; in a drawn gradient they do not at all
-_MIN_LINES, _MAX_ACROSS = 32, 512
+_MIN_LINES, _MAX_ACROSS = 32, 512  # enough for a median; the second bounds the cost
 
 
 def fill_gaps(signals: np.ndarray, missing: np.ndarray) -> np.ndarray:
@@ -49,9 +49,9 @@ def find_markers(signals: np.ndarray) -> np.ndarray | None:
     sampled = spread_patches(signals, ones, _MARKER_SAMPLE).swapaxes(1, 2)
     for index in np.ndindex(signals.shape[:2]):
         values = np.unique(sampled[index][~np.isnan(sampled[index])]).astype(float) / 4
-        for end, rest in (
-            ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) > 2 else ()
-        ):
+        if len(values) <= 2:
+            continue
+        for end, rest in (values[0], values[1:]), (values[-1], values[:-1]):
             if abs(end - rest[0]) / _MARKER_GAP > rest[-1] - rest[0]:
                 markers = np.zeros(signals.shape, bool) if markers is None else markers
                 markers[index] = signals[index] == 4 * end
@@ -173,9 +173,8 @@ def find_stripes(plane: np.ndarray, axis: int) -> np.ndarray | None:
     if len(lines) < _MIN_LINES or lines[0].size < _MIN_LINES:
         return None
     stride = -(-int((lines[0].size / _MAX_ACROSS) ** (1 / (plane.ndim - 1)) * 8) // 8)
-    lines = lines[:, *[slice(None, None, max(stride, 1))] * (plane.ndim - 1)].reshape(
-        len(lines), -1
-    )
+    thinned = [slice(None, None, max(stride, 1))] * (plane.ndim - 1)
+    lines = lines[:, *thinned].reshape(len(lines), -1)
     halves = []
     for half in np.array_split(np.diff(lines, axis=0), 2, axis=1):
         quarter = half.shape[1] // 4

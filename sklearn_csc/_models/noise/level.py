@@ -18,11 +18,11 @@ _COARSE_BELOW = 0.6  # of the Nyquist frequency
 _WHITE_RATIO = 1.25  # of coarse to fine power; white noise passes two times in three
 _MIN_WHITE_SHARE, _CALM_SHARE = 0.03, 0.15  # of the live patches
 _PEAK = 6.5  # the usual greatest square among a patch's fine cosines, in white noise
-_QUIET, _LOUD = 0.35, 2.5  # times the model's variance: noise alone stays between them
-_N_KNOTS, _MAX_CELLS = 12, 16
+_QUIETEST, _LOUD = 0.35, 2.5  # times the model's variance: noise alone stays between them
+_N_KNOTS, _MAX_CELLS = 12, 16  # few, so that many patches stand behind each
 _CELL_SIZES = (1024, 24, 12)  # the least, by rank
 _PRIOR_PATCHES = 3.0  # with fewer patches than this, a knot or cell follows its neighbours
-_N_ROUNDS = 4
+_N_ROUNDS = 4  # of choosing patches and fitting to them, each of which needs the other
 _UNEVEN = 1.9  # a smaller ratio of variances is more often texture, and matters little
 _CURVE_GAIN, _FIELD_GAIN = 0.9, 0.75  # of the misfit: a field has more values to earn
 _AS_GOOD = 1.25  # times the least misfit
@@ -65,6 +65,12 @@ class _Evidence(NamedTuple):
     overlap: float  # how many patches hold each value
 
 
+class _Fit(NamedTuple):
+    curve: Curve | None
+    field: np.ndarray | None
+    variances: np.ndarray  # that they give each patch
+
+
 def _gather(patches: Patches, shape: Shape) -> _Evidence:
     live = ~patches.dead[0, 0]
     squares = np.square(patches.cosines[0, 0][live])
@@ -90,10 +96,8 @@ def _group_levels(
         own = values[np.lexsort((values, groups))[middles]]
     else:
         own = np.bincount(groups, values, n_groups) / np.maximum(counts, 1)
-    logs, weights = (
-        np.log(np.where(counts > 0, own, 1)).reshape(shape),
-        counts.reshape(shape) / overlap,
-    )
+    logs = np.log(np.where(counts > 0, own, 1)).reshape(shape)
+    weights = counts.reshape(shape) / overlap
     smooth = np.full(shape, np.average(logs, weights=weights))
     for width in (2.0, 0.8, 0.0):
         sums, shares = (ndimage.gaussian_filter(a, width) for a in (logs * weights, weights))
@@ -130,13 +134,10 @@ def _fit_curve(values: np.ndarray, means: np.ndarray, overlap: float, robust: bo
 def _fitting(evidence: _Evidence, ratio: float, model: np.ndarray | float) -> np.ndarray:
     """Flag the patches that look like nothing but noise of the model's variance."""
     is_calm = evidence.coarse <= ratio * model
-    return is_calm & (evidence.test > _QUIET * model) & (evidence.test < _LOUD * model)
+    return is_calm & (evidence.test > _QUIETEST * model) & (evidence.test < _LOUD * model)
 
 
-def _fit(
-    evidence: _Evidence, ratio: float, by_brightness: bool, by_position: bool
-) -> tuple[Curve | None, np.ndarray | None, np.ndarray]:
-    """The curve and the field, if asked for, and the variance that they give each patch."""
+def _fit(evidence: _Evidence, ratio: float, by_brightness: bool, by_position: bool) -> _Fit:
     coarse, test, fine, _, means, cells, cell_shape, _, overlap = evidence
     chosen = coarse <= ratio * test
     curve, field = None, None
@@ -153,7 +154,7 @@ def _fit(
         model = from_curve * from_field
         fitting = _fitting(evidence, ratio, model)
         chosen = fitting if fitting.sum() > overlap else chosen
-    return curve, field, model
+    return _Fit(curve, field, model)
 
 
 def fit_level(patches: Patches, shape: Shape) -> Level:
@@ -180,27 +181,20 @@ def fit_level(patches: Patches, shape: Shape) -> Level:
         low, high = np.quantile(model[calm], [0.03, 0.97])
         return bool(high > _UNEVEN * low)
 
-    best: tuple[Curve | None, np.ndarray | None, np.ndarray] = (
-        None,
-        None,
-        np.full(len(calm), typical),
-    )
-    least = misfit(typical)
+    best, least = _Fit(None, None, np.full(len(calm), typical)), misfit(typical)
     kinds = [(True, False), (False, True), (True, True)] if is_white else [(True, False)]
     # The log of a mean of n squares has a variance of 2/n, which no model can undercut.
     for by_brightness, by_position in kinds if least > _AS_GOOD * 2 / evidence.n_fine else []:
-        if by_brightness and by_position and best[0] is None and best[1] is None:
+        if by_brightness and by_position and best.curve is None and best.field is None:
             break
         trial = _fit(evidence, ratio, by_brightness, by_position)
-        if (
-            is_uneven(trial[2])
-            and misfit(trial[2]) < (_FIELD_GAIN if by_position else _CURVE_GAIN) * least
-        ):
-            best, least = trial, misfit(trial[2])
+        bar = (_FIELD_GAIN if by_position else _CURVE_GAIN) * least
+        if is_uneven(trial.variances) and misfit(trial.variances) < bar:
+            best, least = trial, misfit(trial.variances)
     curve, field, model = best
     typical = float(np.median(model))
     quiet = np.zeros_like(patches.dead[0, 0])
-    quiet[~patches.dead[0, 0]] = is_white & (evidence.test + evidence.fine < 2 * _QUIET * model)
+    quiet[~patches.dead[0, 0]] = is_white & (evidence.test + evidence.fine < 2 * _QUIETEST * model)
     if field is not None:
         # A cell on the edge of a quiet region may hold loud positions too.
         loudest = ndimage.maximum_filter(field, 3)
@@ -238,9 +232,8 @@ def variance_map(level: Level, plane: np.ndarray) -> np.ndarray | None:
     while blocks:
         pilot = repeat_pairs(pilot, blocks[-1].shape[2:])
         pilot = ndimage.uniform_filter(pilot, 3, axes=range(2, pilot.ndim))
-        noise = level.curve(pilot) * (
-            _PILOT_CUT**2 * level.typical / 2 ** (len(half) * len(blocks))
-        )
+        block_size = 2 ** (len(half) * len(blocks))
+        noise = level.curve(pilot) * (_PILOT_CUT**2 * level.typical / block_size)
         detail = blocks.pop() - pilot
         pilot += detail * np.maximum(1 - noise / (np.square(detail) + 1e-20), 0).astype(np.float32)
     return level.curve(pilot[0, 0]) * (1 if field is None else field)

@@ -6,19 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ops.geometry import Shape
-from . import spectrum
+from ..._ops.pyramid import repeat_pairs
+from ..._ops.tiles import Box
+from . import patches, spectrum
 from .level import Curve
-from .patches import (
-    is_large,
-    level_between_strokes,
-    patch_shape,
-    standardise,
-    take_patches,
-    white_variances,
-)
 from .plane import Plane, measure_plane
 
-CUES_PER_CHANNEL = 11
+CUES_PER_CHANNEL = 11  # what `_cues` gives: seven bands, three spreads and the contrast
 _CUE_RANGE, _CUE_UNIT = (1e-3, 1e3), 3  # of the ratios, and of their logarithms
 _USUAL_CONTRAST, _HIGH_CONTRAST = 100, 400  # a scene's variance over its noise's
 # Channels within these ratios share one level. A camera mixes the noise of its colours.
@@ -35,6 +29,30 @@ class Traits(NamedTuple):
     cues: np.ndarray | None = None  # (C * CUES_PER_CHANNEL,), for a guide
     is_plain: bool = True  # white and Gaussian, at a level that changes gently if at all
     curves: tuple[Curve | None, ...] = ()  # where a channel's white noise is that of counts
+
+    def pair_variance(self, box: Box) -> np.ndarray | None:
+        """The relative variance of the pairs that a box meets, as ``(1, C, *half)``."""
+        pairs = (slice(span.start // 2, (span.stop + 1) // 2) for span in box)
+        return None if self.variance is None else self.variance[None, :, *pairs]
+
+    def local_variance(self, box: Box) -> np.ndarray | None:
+        """The relative variance at each position of a box, as ``(1, C, *box)``."""
+        if (halves := self.pair_variance(box)) is None:
+            return None
+        doubled = repeat_pairs(halves, tuple(2 * n for n in halves.shape[2:]))
+        return doubled[:, :, *(slice(s.start % 2, s.start % 2 + s.stop - s.start) for s in box)]
+
+    def stein_variance(self, values: np.ndarray, box: Box) -> np.ndarray:
+        """The relative variance of fresh noise that can stand in for the noise in a box's values.
+
+        For counts that is the variance at each noisy value itself, not at the mean around it.
+        """
+        local = self.local_variance(box)
+        variance = np.ones(values.shape, np.float32) * (1 if local is None else local)
+        for channel, curve in enumerate(self.curves):
+            if curve is not None:
+                variance[:, channel] = curve(values[:, channel]) * (variance[:, channel] > 0)
+        return variance
 
 
 class Noise(NamedTuple):
@@ -80,8 +98,8 @@ def _mixed_bands(
 def _level(plane: Plane | None, values: np.ndarray) -> float:
     if plane is not None:
         return plane.unit * math.sqrt(plane.mixture.sum())
-    standard, _, unit = standardise(values[None, None])
-    return (level_between_strokes(standard) * unit).item()
+    standard, _, unit = patches.standardise(values[None, None])
+    return (patches.level_between_strokes(standard) * unit).item()
 
 
 def _share_level(std: np.ndarray, ratio: float) -> np.ndarray:
@@ -139,26 +157,25 @@ def _measure_sample(sample: np.ndarray, missing: np.ndarray | None) -> tuple[np.
         found.append(plane and plane._replace(variance=None, scales=scales))
     std, planes = np.array(list(map(_level, found, sample))), [plane for plane in found if plane]
     if len(planes) == len(sample) and std.all():
-        std, traits = _join_spectra(planes, std, patch_shape(sample.shape[1:]))
+        std, traits = _join_spectra(planes, std, patches.patch_shape(sample.shape[1:]))
     else:
         std, traits = _share_level(std, _SAME_LEVEL), Traits()
-    return std, traits._replace(
-        variance=variance, curves=tuple(p.curve if p else None for p in found)
-    )
+    curves = tuple(plane.curve if plane else None for plane in found)
+    return std, traits._replace(variance=variance, curves=curves)
 
 
 def measure_noise(signals: np.ndarray, missing: np.ndarray | None = None) -> Noise:
     """The noise of `repair`ed signals, whose ``missing`` values have been filled."""
     shape = signals.shape[2:]
-    if is_large(shape):
+    if patches.is_large(shape):
         gaps = [None] * len(signals) if missing is None else missing
         std, traits = zip(*map(_measure_sample, signals, gaps), strict=True)
         return Noise(np.array(std), list(traits))
     if math.prod(shape) == 1:
         return white_noise(np.zeros(signals.shape[:2]))
-    planes, _, units = standardise(signals)
-    patches = take_patches(planes)
-    variances = white_variances(patches.cosines, patches.dead)
+    planes, _, units = patches.standardise(signals)
+    taken = patches.take_patches(planes)
+    variances = patches.white_variances(taken.cosines, taken.dead)
     if missing is not None:
         variances /= np.maximum(1 - missing.reshape(*units.shape, -1).mean(axis=-1), 0.1)
     return white_noise(_share_level(np.sqrt(variances) * units, _SAME_LEVEL))

@@ -12,16 +12,15 @@ from ..._ops.geometry import Shape, spatial_axes
 from ..._ops.patches import patch_step, spread_patches
 
 PATCH_SIZES = (16, 8, 4)  # by rank
-MAD_TO_STD = 1.4826
-_MIN_POSITIONS = 2048
-_MAX_PATCHES = 16_500
+MAD_TO_STD = 1.4826  # a Gaussian's standard deviation over its median magnitude
+_MIN_POSITIONS = 2048  # fewer give too few patches for a spectrum or a map
+_MAX_PATCHES = 16_500  # a little over 128², which bounds the cost on large planes
 _LARGE_PLANE = 1 << 14  # from here on, patches that overlap by half tell enough
-_FLAT_SHARE, _MIN_FLAT = 0.05, 64
+_FLAT_SHARE, _MIN_FLAT = 0.05, 64  # few enough to miss the texture, and enough for a median
 _TIED_SHARE, _CLIPPED_SHARE = 0.75, 0.25  # of a patch's values
-_WHITE_RATIO = 1.8  # of low to high frequencies, which white noise seldom exceeds
+_WHITE_CEILING = 1.8  # of low to high frequencies, which white noise seldom exceeds
 _WHITE_SHARE = 0.2  # with a ratio below 1: a half in white noise, and a few in a hundred in print
-_MIN_LIVE_SHARE = 0.02
-_MAX_KURTOSIS = 3.3  # a Gaussian patch has 2.9
+_MIN_LIVE_SHARE = 0.02  # of the patches: above what the corners of a drawing give
 _BLANK_RANGE = 0.3  # of the plane's
 _CENSORED = 0.58  # what is left of the level of noise that is clipped at its middle
 
@@ -64,11 +63,8 @@ def standardise(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     unit = np.maximum(planes.max(axes, keepdims=True), -planes.min(axes, keepdims=True))
     np.divide(planes, np.where(unit > 0, unit, 1), out=planes)
     origin, unit = (array.reshape(flat[:2]).astype(float) for array in (origin, unit))
-    return (
-        planes.astype(np.float32, copy=False),
-        origin,
-        2 * np.minimum(unit, np.finfo(float).max / 2),
-    )
+    unit = 2 * np.minimum(unit, np.finfo(float).max / 2)
+    return planes.astype(np.float32, copy=False), origin, unit
 
 
 def _dead(values: np.ndarray, cosines: np.ndarray) -> np.ndarray:
@@ -83,7 +79,7 @@ def _dead(values: np.ndarray, cosines: np.ndarray) -> np.ndarray:
     low, every = np.vecdot(*[cosines[..., :n_low]] * 2), np.vecdot(cosines, cosines)
     low, high = low * (cosines.shape[-1] - n_low), (every - low) * n_low
     n_white, n_rough = ((flat & test).sum(-1, keepdims=True) for test in (low < high, every > 0))
-    return flat & ~((n_white > _WHITE_SHARE * n_rough) & (low < _WHITE_RATIO * high))
+    return flat & ~((n_white > _WHITE_SHARE * n_rough) & (low < _WHITE_CEILING * high))
 
 
 def take_patches(planes: np.ndarray) -> Patches:
@@ -95,9 +91,8 @@ def take_patches(planes: np.ndarray) -> Patches:
     cosines = (values - values[..., :1]) @ basis.T  # a constant patch gives exact zeros
     step = patch_step(planes.shape[2:], shape, _MAX_PATCHES, min_step)
     pairs = zip(planes.shape[2:], shape, strict=True)
-    centres = np.meshgrid(
-        *(np.arange(0, n - k + 1, step) + k // 2 for n, k in pairs), indexing="ij"
-    )
+    middles = [np.arange(0, n - k + 1, step) + k // 2 for n, k in pairs]
+    centres = np.meshgrid(*middles, indexing="ij")
     means = np.einsum("ncpt->ncp", values) / values.shape[-1]
     return Patches(cosines, means, _dead(values, cosines), tuple(map(np.ravel, centres)))
 
@@ -124,16 +119,6 @@ def white_variances(cosines: np.ndarray, dead: np.ndarray) -> np.ndarray:
         fine = np.take_along_axis(cosines[planes][..., 4 * n_low // 3 :], flattest, 1)
         variances[planes] = np.median(np.square(fine), axis=(1, 2))
     return variances * MAD_TO_STD**2 * has_noise(dead)
-
-
-def has_heavy_tails(cosines: np.ndarray, shape: Shape) -> bool:
-    """Whether the roughest quarter of ``(P, F)`` patches holds noise that is far from Gaussian."""
-    energies = np.vecdot(cosines, cosines) + 1e-30
-    smoothness = np.vecdot(*[cosines[:, : cosines.shape[1] // 5]] * 2) / energies
-    roughest = np.argpartition(smoothness, len(cosines) // 4)[: len(cosines) // 4 + 1]
-    basis = cosine_basis(shape)[0].reshape(cosines.shape[1], -1).astype(np.float32)
-    shares = np.square(cosines[roughest] @ basis) / energies[roughest, None]
-    return bool(np.square(shares).mean() * basis.shape[1] ** 2 > _MAX_KURTOSIS)
 
 
 def level_between_strokes(planes: np.ndarray) -> np.ndarray:

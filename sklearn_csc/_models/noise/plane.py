@@ -8,19 +8,11 @@ from ..._ops.geometry import Shape, code_shape
 from ..._ops.pyramid import pyramid
 from . import level, spectrum
 from .defects import find_mask
-from .patches import (
-    Patches,
-    has_heavy_tails,
-    has_noise,
-    patch_shape,
-    standardise,
-    take_patches,
-    white_variances,
-)
+from .patches import Patches, has_noise, patch_shape, standardise, take_patches, white_variances
 
 _MIN_QUIET_SHARE = 0.01  # of the patches
 _MAX_SILENT_SHARE = 0.1  # of the sample; with more, the level has many sharp edges
-_ROUNDING = 1e-9  # the finest band over the coarsest: below this, the plane is a drawn ramp
+_RAMP_RATIO = 1e-9  # the finest band over the coarsest: below this, the plane is a drawn ramp
 _MAX_SKEW = 1.2  # of the power from a mean, over that from a median
 _LEAST_VARIANCE = 1e-4  # relative; zero is kept for masks
 _FEW_GAPS, _BEST_SHARE = 0.1, 0.2  # a share of a patch's values, and one of the patches
@@ -86,15 +78,14 @@ def _white_level(
     found: level.Level, patches: Patches, from_bands: float, shape: Shape
 ) -> tuple[float, bool]:
     """The best of three estimates of white noise's variance, and whether it is Gaussian."""
-    is_gaussian = not has_heavy_tails(patches.cosines[~patches.dead], shape)
+    is_gaussian = not spectrum.has_heavy_tails(patches.cosines[~patches.dead], shape)
     # Under an uneven level, the flattest patches are those where it was put too high.
     if found.curve or found.field is not None or found.quiet.mean() > _MIN_QUIET_SHARE:
         return found.typical, is_gaussian
     # Compression leaves few large cosines among zeros, which a median misses.
     from_median = white_variances(patches.cosines, patches.dead).item()
-    return (
-        (from_median, is_gaussian) if from_median * _MAX_SKEW > from_bands else (from_bands, False)
-    )
+    agree = from_median * _MAX_SKEW > from_bands
+    return (from_median, is_gaussian) if agree else (from_bands, False)
 
 
 def measure_plane(values: np.ndarray, missing: np.ndarray | None) -> Plane | None:
@@ -111,7 +102,7 @@ def measure_plane(values: np.ndarray, missing: np.ndarray | None) -> Plane | Non
         return None
     spread = float(plane.var())
     bands = [spectrum.measure_bands(patches.cosines[~patches.dead], shape) for patches in scales]
-    if bands[0].powers[-1] < _ROUNDING * bands[0].powers[0]:
+    if bands[0].powers[-1] < _RAMP_RATIO * bands[0].powers[0]:
         return None
     mixture, is_plain, curve = spectrum.fit_mixture(bands, shape, spread), False, None
     if not mixture[1:].any():

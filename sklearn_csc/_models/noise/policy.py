@@ -8,12 +8,12 @@ import numpy as np
 
 from ..._ops.arrays import compute_dtype
 from ..._ops.geometry import Shape, per_channel, spatial_axes
-from ..._ops.pyramid import pair_means, repeat_pairs
+from ..._ops.pyramid import pair_means
 from ..._ops.tiles import whole_box
 from .defects import fill_gaps, find_markers, repair
 from .model import Noise, Traits, measure_noise, white_noise
 
-_TOLERANCE = 0.05  # relative; a wrong level costs nothing that matters below this
+_HARMLESS = 0.05  # relative; a wrong level costs nothing that matters below this
 _NO_NOISE = 1e-12  # of a channel's range; dividing by less would overflow float32
 
 
@@ -67,7 +67,7 @@ class NoisePolicy(NamedTuple):
         else:
             noise = measure_noise(signals, batch.missing)
             if self.pooled is not None:
-                margin = math.exp(_TOLERANCE + 6 / math.sqrt(signals[0, 0].size))
+                margin = math.exp(_HARMLESS + 6 / math.sqrt(signals[0, 0].size))
                 agrees = (noise.std <= self.pooled * margin) & (self.pooled <= noise.std * margin)
                 noise = noise._replace(std=np.where(agrees, self.pooled, noise.std))
         low, high = value_range(signals)
@@ -96,38 +96,11 @@ def _given_noise(given: np.ndarray, n_samples: int) -> Noise:
     return Noise(np.tile(std, (n_samples, 1)), [Traits(variance)] * n_samples)
 
 
-def pair_variance(traits: Traits, box: Sequence[slice]) -> np.ndarray | None:
-    """The relative variance of the pairs that a box of the sample meets, as ``(1, C, *half)``."""
-    pairs = (slice(span.start // 2, (span.stop + 1) // 2) for span in box)
-    return None if traits.variance is None else traits.variance[None, :, *pairs]
-
-
-def local_variance(traits: Traits, box: Sequence[slice]) -> np.ndarray | None:
-    """The relative variance at each position of a box of the sample, as ``(1, C, *box)``."""
-    if (halves := pair_variance(traits, box)) is None:
-        return None
-    doubled = repeat_pairs(halves, tuple(2 * n for n in halves.shape[2:]))
-    return doubled[:, :, *(slice(s.start % 2, s.start % 2 + s.stop - s.start) for s in box)]
-
-
-def stein_variance(traits: Traits, values: np.ndarray, box: Sequence[slice]) -> np.ndarray:
-    """The relative variance of fresh noise that can stand in for the noise in a box's values.
-
-    For counts that is the variance at each noisy value itself, not at the mean around it.
-    """
-    local = local_variance(traits, box)
-    variance = np.ones(values.shape, np.float32) * (1 if local is None else local)
-    for channel, curve in enumerate(traits.curves):
-        if curve is not None:
-            variance[:, channel] = curve(values[:, channel]) * (variance[:, channel] > 0)
-    return variance
-
-
 def level_maps(noise: Noise, shape: Shape, dtype: np.dtype) -> np.ndarray:
     """The standard deviation at each position, as ``(n, C, *shape)``."""
     maps = np.ones((*noise.std.shape, *shape), dtype)
     for sample, traits in zip(maps, noise.traits, strict=True):
-        if (variance := local_variance(traits, whole_box(shape))) is not None:
+        if (variance := traits.local_variance(whole_box(shape))) is not None:
             np.sqrt(variance[0], out=sample)
     maps *= per_channel(noise.std, maps)
     return maps

@@ -16,19 +16,20 @@ from ..._ops.geometry import Shape
 from ..._ops.pyramid import BINOMIAL
 from .patches import cosine_basis, n_flattest
 
-N_SCALES = 3
-BLURS = (0.0, 0.45, 0.6, 0.8, 1.1, 1.6, 2.3)
+N_SCALES = 3  # wide blurs show only in the patches of coarser scales
+BLURS = (0.0, 0.45, 0.6, 0.8, 1.1, 1.6, 2.3)  # pixels, in steps of about √2
 _N_NARROW = 5  # the wider blurs are as often signal
-_SIGNAL_BLURS = (3.3, 5.0, 9.0)
+_SIGNAL_BLURS = (3.3, 5.0, 9.0)  # fitted too, so that the scene is not taken for noise
 _BAND_EDGES = (0.3, 0.55, 0.9)  # of the Nyquist frequency
 N_BANDS = len(_BAND_EDGES) + 1
 _CUT_OFF = 0.01  # of the strongest band at the finest scale
 _CAUTION = 0.2  # the cost of calling power blurred noise where texture explains it as well
 _N_WINDOWS, _MAX_WINDOW = 16, 33  # along an axis of frequencies, and the most in one
+_MAX_KURTOSIS = 3.3  # a Gaussian patch has 2.9
 _CHANCE = 1.1  # so that a chance dip in the signals' power costs the noise little
 _MAX_WIDE_SHARE = 0.3  # of the sample's variance
 _MAX_WHITE_FLOOR = 0.15  # of the noise; a sensor that leaves more has not blurred it widely
-_MIN_WHITE_SHARE = 0.7  # of the noise; a smaller excess of low frequencies is more often texture
+_MIN_WHITE_POWER = 0.7  # of the noise; a smaller excess of low frequencies is more often texture
 
 
 class Bands(NamedTuple):
@@ -148,6 +149,16 @@ def measure_bands(cosines: np.ndarray, shape: Shape) -> Bands:
     return Bands(np.where(sizes > 0, powers, np.nan), float((usual + 1e-3) / (low + 1e-3)))
 
 
+def has_heavy_tails(cosines: np.ndarray, shape: Shape) -> bool:
+    """Whether the roughest quarter of ``(P, F)`` patches holds noise that is far from Gaussian."""
+    energies = np.vecdot(cosines, cosines) + 1e-30
+    smoothness = np.vecdot(*[cosines[:, : cosines.shape[1] // 5]] * 2) / energies
+    roughest = np.argpartition(smoothness, len(cosines) // 4)[: len(cosines) // 4 + 1]
+    basis = cosine_basis(shape)[0].reshape(cosines.shape[1], -1).astype(np.float32)
+    shares = np.square(cosines[roughest] @ basis) / energies[roughest, None]
+    return bool(np.square(shares).mean() * basis.shape[1] ** 2 > _MAX_KURTOSIS)
+
+
 def fit_mixture(bands: list[Bands], shape: Shape, variance: float) -> np.ndarray:
     """The blurs' variances, from each scale's bands in patches of this shape.
 
@@ -175,4 +186,4 @@ def fit_mixture(bands: list[Bands], shape: Shape, variance: float) -> np.ndarray
         mixture[np.greater(BLURS, 1)] = 0
     is_minor = mixture[_N_NARROW:].sum() < _MAX_WIDE_SHARE * variance
     mixture[_N_NARROW:] *= is_minor and finest < _MAX_WHITE_FLOOR * mixture.sum()
-    return mixture if finest < _MIN_WHITE_SHARE * mixture.sum() else finest * np.eye(len(BLURS))[0]
+    return mixture if finest < _MIN_WHITE_POWER * mixture.sum() else finest * np.eye(len(BLURS))[0]

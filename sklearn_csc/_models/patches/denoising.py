@@ -1,20 +1,134 @@
-"""From batches of samples to training patches, and to the samples less their noise."""
+"""Taking overlapping patches a tile at a time, and averaging them back."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from ..._ops.arrays import compute_dtype
-from ..._ops.geometry import Shape
+from ..._ops.geometry import Shape, code_shape, per_channel, spatial_axes
+from ..._ops.patches import patch_view
 from ..._ops.threads import Mapper, Progress, Runner
+from ..._ops.tiles import Box, split_tiles, whole_box
 from ..noise.model import Noise
 from ..noise.policy import NoisePolicy, Prepared, normalise, value_range
-from .tiles import PatchGrid, PatchTile, average, patch_levels, split_patch_tiles, windows
 
+_TILE_VALUES = 1 << 20  # in a tile's patches
+_LEAST_VARIANCE = 1e-8  # relative; stands in for none at all
 _CLEAN_UNIT = 0.1  # of its range: the level at which data with no noise is shown, to learn from
+
+
+class PatchGrid(NamedTuple):
+    """A patch at every stride along each axis, and a last one at the very end."""
+
+    lengths: Shape
+    shape: Shape
+    stride: Shape
+
+    @property
+    def starts(self) -> list[np.ndarray]:
+        lasts = np.maximum(np.subtract(self.lengths, self.shape), 0)
+        return [np.append(np.arange(0, n, s), n) for n, s in zip(lasts, self.stride, strict=True)]
+
+
+class PatchTile(NamedTuple):
+    """A box of a batch. Boxes overlap, but each patch belongs to one."""
+
+    box: Box  # of the batch
+    signals: np.ndarray  # (n, C, *box), a view
+    std: np.ndarray  # (n, C)
+    levels: np.ndarray | None  # as from `patch_levels`
+    grid: PatchGrid
+
+
+def patch_levels(noise: Noise, grid: PatchGrid) -> np.ndarray | None:
+    """The relative level under each patch, as ``(n, *patches, C)``, unless it is 1 everywhere."""
+    if all(traits.variance is None for traits in noise.traits):
+        return None
+    axes = zip(grid.starts, grid.shape, grid.lengths, strict=True)
+    pairs = [np.minimum(starts + size // 2, length - 1) // 2 for starts, size, length in axes]
+    levels = np.ones((*noise.std.shape, *map(len, pairs)), np.float32)
+    for sample, traits in zip(levels, noise.traits, strict=True):
+        if traits.variance is not None:
+            means = ndimage.uniform_filter(traits.variance, (1, *code_shape(grid.shape, 2)))
+            np.sqrt(np.maximum(means[:, *np.ix_(*pairs)], _LEAST_VARIANCE), out=sample)
+    return np.moveaxis(levels, 1, -1)
+
+
+def split_patch_tiles(batch: np.ndarray, noise: Noise, grid: PatchGrid) -> list[PatchTile]:
+    """Tiles that hold every patch of the batch, but for those with no noise to remove."""
+    starts, levels, tiles = grid.starts, patch_levels(noise, grid), []
+    budget = max(1, _TILE_VALUES // (batch.shape[1] * math.prod(grid.shape)))
+    for tile in split_tiles((len(batch), *map(len, starts)), budget):
+        rows, *numbers = tile.inner
+        axes = zip(starts, numbers, grid.shape, strict=True)
+        spans = (slice(at[own][0], at[own][-1] + size) for at, own, size in axes)
+        box = (rows, slice(None), *spans)
+        if noise.std[rows].any():
+            own_grid = grid._replace(lengths=batch[box].shape[2:])
+            own_levels = None if levels is None else levels[tile.inner]
+            tiles.append(PatchTile(box, batch[box], noise.std[rows], own_levels, own_grid))
+    return tiles
+
+
+def windows(signals: np.ndarray, shape: Shape) -> np.ndarray:
+    """`patch_view`, after mirroring the axes that are shorter than a patch."""
+    missing = np.maximum(np.subtract(shape, signals.shape[2:]), 0)
+    if missing.any():
+        signals = np.pad(signals, [(0, 0), (0, 0), *((0, n) for n in missing)], "symmetric")
+    return patch_view(signals, shape)
+
+
+def _overlap_add(patches: np.ndarray, grid: PatchGrid) -> np.ndarray:
+    """The adjoint of taking ``(n, *patches, C, *shape)`` from `windows`, an axis at a time."""
+    channel_axis = len(grid.shape) + 1
+    for axis, (starts, step) in enumerate(zip(grid.starts, grid.stride, strict=True), start=1):
+        layers, last = np.moveaxis(patches, channel_axis + 1, 0), starts[-1]
+        shape, before = list(layers.shape[1:]), [slice(None)] * axis
+        shape[axis] = last + len(layers)
+        patches = np.zeros(shape, patches.dtype)
+        for offset, layer in enumerate(layers):
+            patches[*before, offset : offset + last : step] += layer[*before, :-1]
+            patches[*before, offset + last] += layer[*before, -1]
+    return np.moveaxis(patches, channel_axis, 1)
+
+
+def remove_means(patches: np.ndarray) -> np.ndarray:
+    """Centre each channel of contiguous ``(n, C, *shape)`` patches, in place."""
+    rows = patches.reshape(*patches.shape[:2], -1)
+    rows -= np.einsum("nct->nc", rows)[..., None] / rows.shape[2]  # mean is slow on short rows
+    return patches
+
+
+def tile_noise(
+    find_noise: Callable[[np.ndarray], np.ndarray], dtype: np.dtype, tile: PatchTile, run: Runner
+) -> np.ndarray:
+    """The sum of ``find_noise(patches)`` over the tile's patches, in the data's units."""
+    view = windows(normalise(tile.signals, tile.std, dtype), tile.grid.shape)
+    taken = np.ascontiguousarray(view[np.ix_(np.arange(len(view)), *tile.grid.starts)])
+    patches = remove_means(taken.reshape(-1, tile.signals.shape[1], *tile.grid.shape))
+    if tile.levels is None:
+        residuals = find_noise(patches)
+    else:
+        levels = per_channel(tile.levels.reshape(patches.shape[:2]), patches)
+        residuals = find_noise(patches / levels) * levels
+    noise = _overlap_add(residuals.reshape(taken.shape), tile.grid)
+    return noise[tuple(map(slice, tile.signals.shape))] * per_channel(tile.std, noise)
+
+
+def average(sums: np.ndarray, noise: Noise, grid: PatchGrid) -> np.ndarray:
+    """Divide by the patches that hold each entry, in place. A mask has no noise to remove."""
+    for axis, starts, size in zip(spatial_axes(sums), grid.starts, grid.shape, strict=True):
+        coverage = np.convolve(np.bincount(starts), np.ones(size, int))[: sums.shape[axis]]
+        np.moveaxis(sums, axis, -1)[...] /= coverage
+    for sample, traits in zip(sums, noise.traits, strict=True):
+        if (variance := traits.local_variance(whole_box(grid.lengths))) is not None:
+            sample *= variance[0] > 0
+    return sums
 
 
 def _assess(
@@ -53,17 +167,16 @@ def denoise_by_patches(
     batches: Sequence[np.ndarray],
     policy: NoisePolicy,
     strength: float,
-    make_grid: Callable[[Shape], PatchGrid],
+    grid_for: Callable[[Shape], PatchGrid],
     find_sums: Callable[[list[PatchTile]], Iterator[np.ndarray]],
     mapper: Mapper,
 ) -> Iterator[np.ndarray]:
     """Yield each batch less its noise. ``find_sums`` gives `tile_noise` of all tiles, in order."""
     assessed = list(mapper(partial(_assess, policy), batches))
-    grids, tiles = [make_grid(batch.signals.shape[2:]) for batch, _ in assessed], []
+    grids, tiles = [grid_for(batch.signals.shape[2:]) for batch, _ in assessed], []
     for (batch, noise), grid in zip(assessed, grids, strict=True):
-        tiles.append(
-            split_patch_tiles(batch.signals, noise._replace(std=strength * noise.std), grid)
-        )
+        scaled = noise._replace(std=strength * noise.std)
+        tiles.append(split_patch_tiles(batch.signals, scaled, grid))
     shares = find_sums(list(itertools.chain(*tiles))) if any(tiles) else iter(())
     for original, (batch, noise), grid, own in zip(batches, assessed, grids, tiles, strict=True):
         sums = np.zeros_like(original, compute_dtype(original.dtype), subok=False)

@@ -12,7 +12,7 @@ NEEDS_SPAMS = "PatchDenoiser with estimator=None"
 _ERROR_MARGIN = 1.3  # standard deviations of the energy of a patch of noise
 _PENALTY = 3.0  # noise levels
 _LOUDEST = 4.0  # times the error; louder patches would have dense codes and rule the atoms
-_MAX_BATCHES = 600
+_MAX_BATCHES = 600  # bounds the time of learning, whatever the data
 
 
 def _freedom(patches: np.ndarray) -> int:
@@ -44,10 +44,9 @@ def learn_patch_atoms(
     if len(rows) < n_atoms:  # atoms would only copy the patches, noise and all
         return start, 1
     rows = _limit_energy(rows, _LOUDEST**2 * error)
-    atoms = learn_patch_dictionary(
-        rows, start.reshape(n_atoms, -1), _PENALTY, n_batches, NEEDS_SPAMS
-    )
-    atoms = np.where(atoms.any(axis=1, keepdims=True), atoms, start.reshape(n_atoms, -1))
+    first = start.reshape(n_atoms, -1)
+    atoms = learn_patch_dictionary(rows, first, _PENALTY, n_batches, NEEDS_SPAMS)
+    atoms = np.where(atoms.any(axis=1, keepdims=True), atoms, first)
     return unit_norm(atoms.reshape(start.shape)), n_batches
 
 

@@ -13,7 +13,7 @@ from ..._problem.operators import Dictionary
 from .working_set import WorkingSet
 
 _WEAKNESS = 0.6  # an atom is chosen only if it is this strong beside the strongest
-_SWEEPS, _MAX_REFITS, _MOMENTUM = 12, 200, 0.9
+_SWEEPS, _MAX_REFITS, _MOMENTUM = 12, 200, 0.9  # short descents, so that settled regions can sleep
 _SLACK = 1e-3  # of the strongest correlation: how exact a refit must be to choose the next atoms
 _QUEUE = 4  # blocks of candidates for each choice, along each axis, that count as a jam
 _JITTER = 0.05  # small beside `_WEAKNESS`, so that it only breaks near ties

@@ -19,7 +19,7 @@ from ..._problem.operators import Dictionary
 from ..._problem.penalties import L1
 from .working_set import WorkingSet
 
-MAX_ROUNDS = 2000
+MAX_ROUNDS = 2000  # a backstop: the gap or `_PATIENCE` should end a solve
 # A dense problem starts at a larger penalty: coordinate descent sheds surplus atoms slowly.
 _FIRST_PENALTY, _PENALTY_DECAY = 0.5, 0.55
 _EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 8, 40  # more, once a scan finds few new atoms
@@ -79,21 +79,18 @@ def converge(state: WorkingSet, tol: float, max_rounds: int) -> tuple[np.ndarray
     first_penalties = _FIRST_PENALTY * state.by_sample(state.survey.peak).mean(axis=1)
     lowest, least_gaps, idle = objectives, gaps, np.zeros(len(gaps), int)
     rose, n_rounds = np.zeros(len(gaps), bool), 0
-    while (
-        n_rounds < max_rounds and (is_open := (gaps > tol * objectives) & (idle < _PATIENCE)).any()
-    ):
+    while n_rounds < max_rounds:
+        is_open = (gaps > tol * objectives) & (idle < _PATIENCE)
+        if not is_open.any():
+            break
         mass = state.by_sample(state.survey.mass).sum(axis=1)
         # With no violation above this, the gap is below tol.
         harmless = np.minimum(tol * objectives / (3 * mass + 1e-30), math.sqrt(tol) / 2)
         penalties = np.maximum(1, first_penalties * _PENALTY_DECAY**n_rounds)
         n_sweeps = min(max(_SWEEPS, n_rounds // 2 * 2), _LATE_SWEEPS)
-        improve(
-            state,
-            np.where(is_open, harmless, np.inf),
-            penalties,
-            np.where(penalties > 1, _EARLY_SWEEPS, n_sweeps),
-            np.where(rose, 0, _MOMENTUM),
-        )
+        sweeps = np.where(penalties > 1, _EARLY_SWEEPS, n_sweeps)
+        limits, momentum = np.where(is_open, harmless, np.inf), np.where(rose, 0, _MOMENTUM)
+        improve(state, limits, penalties, sweeps, momentum)
         before, (objectives, gaps) = objectives, objectives_and_gaps(state)
         rose = objectives > before
         idle = np.where((objectives < lowest) | (gaps < least_gaps), 0, idle + 1)

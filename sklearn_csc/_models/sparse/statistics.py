@@ -52,7 +52,7 @@ def collect_statistics(state: WorkingSet) -> Statistics:
 
     entries = _with_twins(grid, entries)
     products = np.zeros((n_atoms, len(grid.lag_rows), grid.lag_shape[-1], n_atoms), grid.dtype)
-    kernels.add_pairs(products, entries, grid.lag_rows)
+    kernels.add_lag_products(products, entries, grid.lag_rows)
     half = np.moveaxis(products.reshape(n_atoms, -1, n_atoms), 2, 1)
     lags = half[..., ::-1] + half.swapaxes(0, 1)
     own = np.bincount(entries.atoms, np.square(entries.values), n_atoms)

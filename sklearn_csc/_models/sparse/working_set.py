@@ -17,9 +17,8 @@ from ..._ops.sparse import Codes
 from ..._ops.threads import Runner, run_serially
 from ..._problem.operators import Dictionary
 
-_SCAN_VECTORS = 1 << 12  # at most, in one call
-_ADMIT_VECTORS = 1 << 12
-_BAND_POSITIONS = 1 << 14
+_SCAN_VECTORS = _ADMIT_VECTORS = 1 << 12  # in one call: enough to repay it, few enough to share out
+_BAND_POSITIONS = 1 << 14  # a band's residual stays in the cache through its sweeps
 _GRAM_BAND, _GRAM_TAPS = 1 << 12, 128  # one masked entry takes a whole band off the Gram path
 # Measured costs for one position, in units of one vectorised multiply-add.
 _TRANSFORM_COST, _PRODUCT_COST = 1000, 150
@@ -42,21 +41,11 @@ class WorkingSet:
         run: Runner = run_serially,
         dtype: np.dtype | None = None,
     ) -> None:
-        self.dictionary, self.unit, self.positive, self._run = (
-            dictionary,
-            float(unit),
-            positive,
-            run,
-        )
-        self._dtype, dtype = signals.dtype, signals.dtype if dtype is None else dtype
-        self.grid = grid = make_grid(
-            signals.shape[1:],
-            dictionary.atom_shape,
-            dtype,
-            dictionary.boundary,
-            dictionary.stride,
-            roomy=dictionary.wraps,
-        )
+        self.dictionary, self.unit, self.positive = dictionary, float(unit), positive
+        self._run, self._dtype = run, signals.dtype
+        dtype = signals.dtype if dtype is None else dtype
+        placing = dictionary.boundary, dictionary.stride, dictionary.wraps
+        self.grid = grid = make_grid(signals.shape[1:], dictionary.atom_shape, dtype, *placing)
         self.buffer = grid.embed(signals, ghosts=False, unit=self.unit)
         if has_gaps := np.isnan(self.buffer.max()):
             observed = grid.embed(~np.isnan(signals), ghosts=False)
@@ -124,18 +113,9 @@ class WorkingSet:
         self.stale[:] = False
 
     def _scan_part(self, beta: float, vectors: np.ndarray) -> None:
-        survey.scan(
-            self.survey,
-            vectors,
-            self.residual.values,
-            self.grid.layout,
-            self._filters,
-            self.entries,
-            beta,
-            self.positive,
-            self.grid.new_strip(len(self._filters)),
-            self._correlate_by_fft(vectors),
-        )
+        problem = self.residual.values, self.grid.layout, self._filters, self.entries
+        strip, known = self.grid.new_strip(len(self._filters)), self._correlate_by_fft(vectors)
+        survey.scan(self.survey, vectors, *problem, beta, self.positive, strip, known)
 
     def _correlate_by_fft(self, vectors: np.ndarray) -> tuple[np.ndarray, int]:
         """``Dᵀr`` over the vectors' span by overlap-save, or nothing if direct sums are faster."""
@@ -176,9 +156,7 @@ class WorkingSet:
         vectors = np.flatnonzero(awake)
         parts = np.array_split(vectors, len(vectors) // _ADMIT_VECTORS // 2 * 2 or 1)
         samples, own = np.divmod(np.array([part[0] for part in parts[1:]], int), len(layout.starts))
-        cuts = np.searchsorted(
-            self.entries.starts, samples * layout.sample_size + layout.starts[own]
-        )
+        cuts = self.entries.starts.searchsorted(samples * layout.sample_size + layout.starts[own])
         pieces = map(Entries, *(np.split(column, cuts) for column in self.entries))
 
         def admit_part(job: tuple[Entries, np.ndarray]) -> Entries:
@@ -199,23 +177,14 @@ class WorkingSet:
     def descend(self, awake: np.ndarray, effort: Effort) -> None:
         """Run coordinate descent on the entries in flagged vectors, every second band at once."""
         vectors, gram = np.flatnonzero(awake), self._gram
-        edges = self.grid.split_vectors(
-            _GRAM_BAND if len(gram) else _BAND_POSITIONS, shifted=self._n_descents % 2 == 1
-        )
+        band = _GRAM_BAND if len(gram) else _BAND_POSITIONS
+        edges = self.grid.split_vectors(band, shifted=self._n_descents % 2 == 1)
         edges = np.searchsorted(vectors, np.arange(len(awake))[:, None] * edges[-1] + edges)
         pieces = np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
+        settings = self.grid.layout, gram, effort, self.positive
 
         def descend_pieces(pieces: np.ndarray) -> None:
-            descent.descend(
-                self.residual,
-                self.entries,
-                vectors,
-                pieces,
-                self.grid.layout,
-                gram,
-                effort,
-                self.positive,
-            )
+            descent.descend(self.residual, self.entries, vectors, pieces, *settings)
 
         if pieces.shape[1] == 1:
             descend_pieces(pieces[:, 0].copy())
