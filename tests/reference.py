@@ -35,6 +35,37 @@ def dense_dictionary(atoms, shape, boundary="zero", stride=1):
     return np.array([correlate(x, atoms, boundary, stride).ravel() for x in impulses])
 
 
+def soft(values, beta):
+    return values - np.clip(values, -beta, beta)
+
+
+def block_sums(maps):
+    """Over blocks of two entries along each spatial axis of ``(K, *spatial)`` maps."""
+    for axis in range(1, maps.ndim):
+        maps = np.add.reduceat(maps, np.arange(0, maps.shape[axis], 2), axis)
+    return maps
+
+
+def baseline(sample, atom_shape, boundary="zero"):
+    """What varies more slowly than an atom in one ``(C, *spatial)`` sample."""
+
+    def smooth(values):
+        for axis, size in enumerate(atom_shape, start=1):
+            radius = round(size * (1.5 if len(atom_shape) == 1 else 0.75))
+            if values.shape[axis] <= 4 * radius:
+                values = np.broadcast_to(values.mean(axis, keepdims=True), values.shape)
+                continue
+            for _ in range(2):
+                values = ndimage.uniform_filter1d(values, 2 * radius + 1, axis, mode="wrap")
+                if boundary != "circular":
+                    inner = values.take(range(radius, values.shape[axis] - radius), axis)
+                    widths = [(radius * (a == axis),) * 2 for a in range(values.ndim)]
+                    values = np.pad(inner, widths, "reflect", reflect_type="odd")
+        return values
+
+    return smooth(sample) + smooth(sample - smooth(sample))
+
+
 def random_atoms(rng, *shape):
     atoms = rng.standard_normal(shape)
     return (atoms.T / np.linalg.norm(atoms.reshape(len(atoms), -1), axis=1)).T

@@ -45,6 +45,15 @@ def test_the_history_ends_at_the_objective_of_the_atoms(boundary, rng):
     assert coder.objective_history_[-1] == pytest.approx(objective, rel=1e-3)
 
 
+def test_learning_gets_as_low_as_a_dense_lasso_on_the_planted_atoms(rng):
+    atoms = random_atoms(rng, 2, 1, 8)
+    X, matrix = planted(rng, atoms, 12, (150,), 0.02)[0][:, 0], dense_dictionary(atoms, (150,))
+    codes = Lasso(0.2 / 150, fit_intercept=False, tol=1e-10).fit(matrix, X.T).coef_
+    planted_objective = np.sum((X - codes @ matrix.T) ** 2) / 2 + 0.2 * abs(codes).sum()
+    coder = ConvSparseCoder(2, 8, beta=0.2, n_init=2, random_state=0, **PLAIN).fit(X)
+    assert coder.objective_history_[-1] == pytest.approx(planted_objective, rel=0.01)
+
+
 def test_a_waveform_at_the_edge_is_centred_and_a_duplicate_replaced(rng):
     atoms = np.pad(random_atoms(rng, 2, 1, 10), [(0, 0), (0, 0), (10, 10)])
     X = planted(rng, atoms, 10, (1000,))[0][:, 0]
@@ -201,6 +210,17 @@ def test_gaps_are_filled(recording):
     assert np.mean(abs(filled[peaks[::4]] - 50 - x[peaks[::4]])) < np.mean(
         abs(joined - x[peaks[::4]])
     )
+
+
+def test_score_is_the_share_of_hidden_energy_that_a_dense_lasso_predicts(rng):
+    atoms = random_atoms(rng, 2, 1, 8)
+    X = planted(rng, atoms, 3, (90,), 0.05, noise=0.05)[0][:, 0]
+    hidden, matrix = np.random.default_rng(0).permutation(90) < 9, dense_dictionary(atoms, (90,))
+    lasso = Lasso(0.1 / 81, fit_intercept=False, tol=1e-12, max_iter=10**6)
+    predicted = lasso.fit(matrix[~hidden], X[:, ~hidden].T).predict(matrix[hidden]).T
+    expected = 1 - np.sum((X[:, hidden] - predicted) ** 2) / np.sum(X[:, hidden] ** 2)
+    coder = ConvSparseCoder(dictionary=atoms[:, 0], beta=0.1, tol=1e-10, **PLAIN)
+    assert coder.fit(X).score(X) == pytest.approx(expected, abs=1e-5)
 
 
 def test_score_prefers_a_middling_beta(rng):

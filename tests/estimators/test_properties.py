@@ -56,7 +56,7 @@ def test_coder(data, boundary, baseline, algorithm, flag, gaps):
     )
     check(model, X, "transform", "reconstruct")
     assert (model.partial_fit(X).find_events(X).position < X.shape[2:]).all()
-    assert model.score(X) <= 1
+    assert np.isfinite(model.score(X))
 
 
 @given(
