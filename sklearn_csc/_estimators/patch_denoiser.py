@@ -1,4 +1,4 @@
-"""`PatchDenoiser`."""
+"""`PatchDenoiser`, and how it hands patches to the estimator that it was given."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import OneToOneFeatureMixin, clone
 
 from .._inputs import parameters as rules
@@ -26,7 +27,6 @@ from .._models.patches.spams import import_spams
 from .._ops.arrays import channels_back, channels_first
 from .._ops.geometry import Shape
 from .base import SignalEstimator, all_or_nothing
-from .patch_estimators import estimator_residuals, fit_estimator
 
 _DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)  # by rank: 32 to 64 values in a patch
 _SPAMS_PATCHES, _ESTIMATOR_PATCHES = 1 << 15, 5000  # a given estimator may be slow to fit
@@ -143,7 +143,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
             atoms, self.n_iter_ = learn_patch_atoms(patches, self.n_components, self.max_iter, rng)
             self.components_ = channels_back(atoms, self.channel_axis).astype(signals.dtype, "C")
         else:
-            self.estimator_ = fit_estimator(self._new_estimator(), patches, self.channel_axis, rng)
+            self.estimator_ = _fit_estimator(self._new_estimator(), patches, self.channel_axis, rng)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -197,7 +197,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _find_noise(self) -> Callable[[np.ndarray], np.ndarray]:
         if self.estimator_ is None:
             return partial(pursuit_residuals, channels_first(self.components_, self.channel_axis))
-        return partial(estimator_residuals, self.estimator_, self.channel_axis)
+        return partial(_estimator_residuals, self.estimator_, self.channel_axis)
 
     def _draw_patches(self, signals: Signals, rng: np.random.Generator) -> np.ndarray:
         shape, limit = (signals.n_channels, *self.patch_shape_), self.max_patches
@@ -209,3 +209,64 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         out = allocate((count, *shape), self._patch_dtype(signals), "Lower max_patches.")
         progress = self._progress("Drawing patches")
         return draw_noisy_patches(signals.batches(), self._policy(signals), out, rng, progress)
+
+
+def _as_input(estimator: Any, patches: np.ndarray, channel_axis: int | None) -> np.ndarray:
+    if isinstance(estimator, SignalEstimator):
+        return channels_back(patches, estimator.channel_axis)
+    return channels_back(patches, channel_axis).reshape(len(patches), -1)
+
+
+def _fit_estimator(
+    estimator: Any, patches: np.ndarray, channel_axis: int | None, rng: np.random.Generator
+) -> Any:
+    """Tell the estimator the patches' layout and noise, and fit it to them."""
+    settings: dict[str, Any] = {
+        name: int(rng.integers(2**31))
+        for name, value in estimator.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    }
+    is_ours = isinstance(estimator, SignalEstimator)
+    if is_ours and estimator.channel_axis is None:
+        settings["channel_axis"] = channel_axis
+    if "noise_std" in estimator.get_params(deep=False):
+        settings["noise_std"] = 1.0
+    inputs: Any = _as_input(estimator.set_params(**settings), patches, channel_axis)
+    if is_ours and patches.ndim == 5:  # small volumes have the shape of colour photos
+        inputs = Signals([patches], estimator.channel_axis, may_be_photos=False)
+    with config_context(transform_output="default"):
+        estimator.fit(inputs)
+    _estimator_residuals(estimator, channel_axis, patches[:64])  # a misfit shows now, not later
+    return estimator
+
+
+def _approximate(estimator: Any, inputs: np.ndarray) -> Any:
+    """The estimator may be anyone's, so it is asked what it can do, and not what it is."""
+    if hasattr(estimator, "reconstruct"):
+        return estimator.reconstruct(inputs)
+    codes = estimator.transform(inputs)
+    if hasattr(estimator, "inverse_transform"):
+        return estimator.inverse_transform(codes)
+    # Before scikit-learn 1.7, its dictionary learners could not invert.
+    atoms = getattr(estimator, "dictionary", getattr(estimator, "components_", None))
+    if atoms is None or isinstance(estimator, SignalEstimator):
+        return codes
+    if getattr(estimator, "split_sign", False):
+        codes = np.subtract(*np.hsplit(np.asarray(codes), 2))
+    return codes @ atoms
+
+
+def _estimator_residuals(
+    estimator: Any, channel_axis: int | None, patches: np.ndarray
+) -> np.ndarray:
+    """What a fitted estimator's approximation leaves of each patch."""
+    inputs = _as_input(estimator, patches, channel_axis)
+    with config_context(transform_output="default"):
+        outputs = np.asarray(_approximate(estimator, inputs.copy()))  # some work in place
+    if outputs.shape != inputs.shape:
+        raise ValueError(
+            f"estimator turns patches of shape {inputs.shape[1:]} into {outputs.shape[1:]}. It "
+            "must give them back, through reconstruct, inverse_transform or transform alone."
+        )
+    layout = estimator.channel_axis if isinstance(estimator, SignalEstimator) else channel_axis
+    return patches - channels_first(outputs.reshape(channels_back(patches, layout).shape), layout)

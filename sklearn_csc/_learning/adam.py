@@ -8,7 +8,7 @@ import numpy as np
 
 Weights = dict[str, np.ndarray]
 Rates = dict[str, float | np.ndarray]
-_MOMENTUM, _MEMORY = 0.9, 0.995  # Adam's β₁, and a β₂ whose memory is shorter than most runs
+_MOMENTUM, _MEMORY = 0.9, 0.995  # Adam's β₁ and β₂; runs are short, so β₂ forgets in 200 updates
 _WARM_UP = 0.02  # share of the updates
 _CLIP = 3.0  # times the usual norm of the gradient
 _REFRESH = 40  # updates between two factorisations, which cost about as much as one update

@@ -130,7 +130,11 @@ class Grid:
 
     def positions(self, starts: np.ndarray) -> np.ndarray:
         """The inverse of `patch_starts`, as ``(n, rank)``."""
-        return np.stack(np.unravel_index(starts, self.plane_shape), axis=-1) - self._room
+        positions = np.empty((len(starts), len(self.shape)), np.intp)
+        for axis, pitch in enumerate(self._pitch):  # NumPy vectorises // but not unravel_index
+            index = starts // pitch
+            positions[:, axis], starts = index - self._room[axis], starts - index * pitch
+        return positions
 
     @cached_property
     def layout(self) -> Layout:

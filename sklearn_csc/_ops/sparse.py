@@ -49,13 +49,9 @@ class Codes(NamedTuple):
     @classmethod
     def join(cls, parts: list["Codes"], code_shape: Shape) -> "Codes":
         """The codes of whole maps, from those of their tiles."""
-        return cls(
-            np.concatenate([part.samples for part in parts]),
-            np.concatenate([part.atoms for part in parts]),
-            np.concatenate([part.positions for part in parts]),
-            np.concatenate([part.values for part in parts]),
-            (*parts[0].shape[:2], *code_shape),
-        )
+        *columns, shapes = zip(*parts, strict=True)
+        joined = [np.concatenate(column) if len(parts) > 1 else column[0] for column in columns]
+        return cls._make([*joined, (*shapes[0][:2], *code_shape)])
 
     def select(self, index: np.ndarray) -> "Codes":
         columns = self.samples, self.atoms, self.positions, self.values
@@ -72,4 +68,5 @@ class Codes(NamedTuple):
 
     def kept_by(self, tile: Tile) -> "Codes":
         """From the codes of a tile with its halo, the tile's own, placed in the sample."""
-        return self.inside(tile.kept).shifted(corner(tile.outer))
+        own = self if tile.inner == tile.outer else self.inside(tile.kept)
+        return own.shifted(corner(tile.outer))

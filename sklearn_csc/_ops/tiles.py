@@ -54,6 +54,8 @@ def split_tiles(
 
     They start at multiples of ``multiple``, and are about twice as thick as their halos at least.
     """
+    if math.prod(shape) <= max_positions:
+        return [Tile(whole_box(shape), whole_box(shape))]
     halos = tuple(-(-halo // multiple) * multiple for halo in per_axis(halos, len(shape)))
     axes, counts = range(len(shape)), [1] * len(shape)
 

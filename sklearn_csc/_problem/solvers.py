@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .data_terms import DataTerm
-from .operators import Chain, Operator
+from .operators import Chain, Mask, Operator
 from .penalties import Penalty
 
 _SAFETY = 0.95  # a dictionary's norm is read off a grid of frequencies, and may be a little more
@@ -60,25 +60,30 @@ def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", a.reshape(len(a), -1), b.reshape(len(b), -1), dtype=float)
 
 
-def _scale(samples: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+def _ratios(samples: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    """One for each sample, ready to multiply it."""
     ratios = np.divide(numerators, denominators, out=np.zeros(len(samples)), where=denominators > 0)
-    return samples * ratios.astype(samples.dtype).reshape(-1, *[1] * (samples.ndim - 1))
+    return ratios.astype(samples.dtype).reshape(-1, *[1] * (samples.ndim - 1))
 
 
 def fit_gain(codes: np.ndarray, approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Scale each sample's codes so that their approximation is as near to its target as it can."""
-    return _scale(codes, _products(approximation, target), _products(approximation, approximation))
+    overlaps, squares = _products(approximation, target), _products(approximation, approximation)
+    return codes * _ratios(codes, overlaps, squares)
 
 
-def nearest_image(operator: Operator, target: np.ndarray, n_steps: int) -> np.ndarray:
-    """The ``A z`` that is nearest to each target, by conjugate gradients."""
+def nearest_image(
+    operator: Operator, support: Mask, target: np.ndarray, n_steps: int
+) -> np.ndarray:
+    """The ``A z`` nearest to each target, for ``z`` on the support, by conjugate gradients."""
     residual = target.copy()
-    direction = gradient = operator.adjoint(residual)
+    direction = gradient = support.forward(operator.adjoint(residual))
     size = _products(gradient, gradient)
     for _ in range(n_steps):
         image = operator.forward(direction)
         residual -= fit_gain(image, image, residual)
-        gradient = operator.adjoint(residual)
+        gradient = support.forward(operator.adjoint(residual))
         size, before = _products(gradient, gradient), size
-        direction = gradient + _scale(direction, size, before)
+        direction *= _ratios(direction, size, before)
+        direction += gradient
     return target - residual

@@ -94,10 +94,12 @@ def test_the_hard_penalty_takes_the_steps_of_iterative_hard_thresholding(problem
     assert_allclose(solve(SquaredError(target), operator, L0(BETA), 20, False), codes, atol=1e-10)
 
 
-def test_the_nearest_image_is_the_least_squares_fit(problem):
+def test_the_nearest_image_is_the_least_squares_fit_on_the_support(problem, rng):
     operator, matrix, target = problem
-    expected = matrix @ np.linalg.lstsq(matrix, target.ravel())[0]
-    assert_allclose(nearest_image(operator, target, 300).ravel(), expected, atol=1e-3)
+    support = rng.random(operator.adjoint(target).shape) < 0.5
+    columns = matrix[:, support.ravel()]
+    expected = columns @ np.linalg.lstsq(columns, target.ravel())[0]
+    assert_allclose(nearest_image(operator, Mask(support), target, 80).ravel(), expected, atol=1e-6)
 
 
 def test_one_line_makes_a_new_penalty_a_threshold_of_the_estimator(rng, monkeypatch):

@@ -23,7 +23,7 @@ _MIN_SIGNAL, _CHANCE_ERRORS = 0.3, 5.0  # a share of the detail's variance, and 
 _ALIKE_COLOURS = 1.2  # the ratio of their levels
 _COPY = 1e-3  # the power of the second principal component, over that of the first
 _MIN_BANDS = 8  # from this many on, the other bands predict a band's signal
-_NOISE_FREE, _NOISE_FREE_OF_RANGE = 0.1, 0.005  # of the first channel's noise, and of one's range
+_NOISE_FREE, _NOISE_FREE_OF_RANGE = 0.1, 0.005  # of channel 0's noise, and of its own range
 
 Groups = tuple[tuple[int, ...], ...]
 

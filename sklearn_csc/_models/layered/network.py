@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,19 +100,19 @@ class Network(NamedTuple):
     def pull_back(
         self, records: list[Record], d_codes: Maps, to_signals: bool = False
     ) -> list[LayerGradient]:
-        """Each layer's gradients, from the loss's own in each layer's codes, which are overwritten.
+        """Each layer's gradients, from the loss's own in each layer's codes, which are used up.
 
         That in the first layer's input costs a synthesis, and is empty unless it is asked for.
         """
         gradients: list[LayerGradient] = []
         for index, layer in reversed(list(enumerate(self.layers))):
-            (inputs, codes), d_maps, d_inputs = records[index], d_codes[index], np.empty(0)
+            (inputs, codes), d_maps, d_inputs = records[index], d_codes.pop(), np.empty(0)
             d_beta = layer.penalty.pull_back(d_maps, codes)
             d_atoms = layer.dictionary.atom_gradient(inputs, d_maps)
             if index or to_signals:
                 d_inputs = layer.dictionary._replace(shape=inputs.shape[2:]).forward(d_maps)
             if index:
-                layer.link.pull_back(d_inputs, records[: index + 1], d_codes[:index])
+                layer.link.pull_back(d_inputs, records[: index + 1], d_codes)
             gradients.insert(0, LayerGradient(d_atoms, d_beta, d_inputs))
         return gradients
 
@@ -134,7 +135,8 @@ class Network(NamedTuple):
 
     def steps(self) -> list[int]:
         """The distance between each layer's code positions, in the signal."""
-        return np.cumprod([a.link.stride * a.dictionary.stride for a in self.layers]).tolist()
+        strides: list[Any] = [layer.link.stride * layer.dictionary.stride for layer in self.layers]
+        return list(itertools.accumulate(strides, operator.mul))
 
     def _input_steps(self) -> list[int]:
         pairs = zip(self.layers, [1, *self.steps()], strict=False)

@@ -113,5 +113,5 @@ class LayeredCoder(NamedTuple):
         unpooled = itertools.takewhile(lambda layer: layer.link.stride == 1, self.network.layers)
         linear = Network(list(unpooled))
         support = Mask(linear.forward(signals)[-1] != 0)
-        operator = Chain([*linear.dictionaries(signals.shape[2:]), support])
-        return nearest_image(operator, signals, _REFIT_STEPS)
+        operator = Chain(linear.dictionaries(signals.shape[2:]))
+        return nearest_image(operator, support, signals, _REFIT_STEPS)

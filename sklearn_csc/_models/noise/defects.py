@@ -13,7 +13,7 @@ from .patches import MAD_TO_STD, is_large, standardise
 
 _MAX_STRAYS = 0.2  # the share of the values outside a mask that may equal it
 _MARKER_GAP, _MARKER_SAMPLE = 1e6, 1024  # times the range of the rest; values that are looked at
-_CHUNK = 1 << 15  # suspects judged at a time
+_MAX_SUSPECTS = 1 << 15  # judged at a time, which bounds the memory of their rings
 _SAMPLED = 1 << 16  # values that stand for a plane
 _SUSPECT = 5.5  # times the least scatter, which is half the noise's level
 _STRONG, _STUCK, _HOT = 4.0, 1.5, 6.0  # times the scatter of the neighbours
@@ -103,8 +103,8 @@ def _surroundings(plane: np.ndarray, places: np.ndarray) -> _Surroundings:
     padded, touching = np.pad(plane, 2, "reflect"), distances[in_ring] == 1
     steps = offsets[in_ring] @ np.array(padded.strides) // padded.itemsize
 
-    def survey(chunk: np.ndarray) -> _Surroundings:
-        inside = np.add(np.unravel_index(chunk, plane.shape), 2)
+    def survey(some: np.ndarray) -> _Surroundings:
+        inside = np.add(np.unravel_index(some, plane.shape), 2)
         ring = padded.ravel()[np.ravel_multi_index(tuple(inside), padded.shape)[:, None] + steps]
         near, middle = np.sort(ring[:, touching], axis=1), np.count_nonzero(touching) // 2
         medians = (near[:, middle - 1] + near[:, middle]) / 2
@@ -115,10 +115,10 @@ def _surroundings(plane: np.ndarray, places: np.ndarray) -> _Surroundings:
             scatter=deviations[:, 2 * len(steps) // 3].copy(),
             rivals=np.maximum(nearest, deviations[:, -2]),
             crowd=deviations[:, -3].copy(),
-            has_twin=(near == plane.ravel()[chunk, None]).any(axis=1),
+            has_twin=(near == plane.ravel()[some, None]).any(axis=1),
         )
 
-    parts = map(survey, np.array_split(places, len(places) // _CHUNK + 1))
+    parts = map(survey, np.array_split(places, len(places) // _MAX_SUSPECTS + 1))
     return _Surroundings._make(map(np.concatenate, zip(*parts, strict=True)))
 
 

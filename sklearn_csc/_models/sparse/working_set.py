@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -83,8 +84,9 @@ class WorkingSet:
         """Take codes out of the residual, and return them as the kernels hold them."""
         starts = self.grid.patch_starts(codes.positions.T)
         starts += codes.samples.astype(np.intp) * self.grid.sample_size
-        order, values = np.argsort(starts, kind="stable"), codes.values / self.unit
-        atoms, values = codes.atoms[order].astype(np.int32), values[order].astype(self.grid.dtype)
+        order: Any = np.argsort(starts, kind="stable") if (starts[1:] < starts[:-1]).any() else ...
+        values = (codes.values[order] / self.unit).astype(self.grid.dtype, copy=False)
+        atoms = codes.atoms[order].astype(np.int32)
         descent.subtract_entries(self.residual, entries := Entries(starts[order], atoms, values))
         return entries
 
@@ -205,12 +207,14 @@ class WorkingSet:
         self.entries.values[faint] = 0
 
     def nonzeros(self) -> Entries:
-        return Entries(*(part[self.entries.values != 0] for part in self.entries))
+        kept = np.flatnonzero(self.entries.values != 0)
+        return Entries(*(part.take(kept) for part in self.entries))
 
     def codes(self) -> Codes:
         """The non-zeros, in the signals' units."""
         starts, atoms, values = self.nonzeros()
-        samples, places = np.divmod(starts, self.grid.sample_size)
+        samples = starts // self.grid.sample_size
+        places = starts - samples * self.grid.sample_size
         shape = (len(self.stale), len(self._filters), *self.grid.code_shape)
         values = values.astype(self._dtype) * self.unit
         return Codes(samples, atoms, self.grid.positions(places), values, shape)
