@@ -17,6 +17,7 @@ PAGES = [
     if "```python" in page.read_text("utf-8")
 ]
 PUBLIC = [getattr(sklearn_csc, name) for name in sklearn_csc.__all__]
+PUBLIC = list(filter(callable, PUBLIC))
 
 
 @pytest.fixture(autouse=True)
@@ -36,12 +37,14 @@ def test_the_code_of_a_page_runs(page):
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_a_gallery_script_shows_a_result(script, capsys):
+def test_a_gallery_script_shows_a_result(script, capsys, monkeypatch):
+    # What a flow learns is tested elsewhere, and a default fit to a photo is slow.
+    monkeypatch.setattr("sklearn_csc._inputs.flows._MAX_UPDATES", 20)
     runpy.run_path(str(script), run_name="__main__")
     assert plt.get_fignums() or capsys.readouterr().out
 
 
-@pytest.mark.parametrize("public", filter(callable, PUBLIC), ids=lambda public: public.__name__)
+@pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
 def test_every_parameter_is_documented(public):
     section = re.split(r"\n\w+\n-{3,}\n", inspect.getdoc(public))[1]
     headings = [line.split(" : ")[0] for line in section.splitlines() if line[:1].isalpha()]

@@ -1,4 +1,5 @@
 import pytest
+from sklearn.base import clone, is_classifier
 from sklearn.utils import estimator_checks as checks
 
 import sklearn_csc as csc
@@ -14,9 +15,15 @@ ESTIMATORS = [
 pytestmark = pytest.mark.filterwarnings("ignore:beta=.*every code zero")
 
 
+def brief(estimator):
+    """On tiny data the classifier takes hundreds of epochs, which few checks depend on."""
+    return clone(estimator).set_params(max_iter=3) if is_classifier(estimator) else estimator
+
+
 @checks.parametrize_with_checks(ESTIMATORS)
 def test_common_checks(estimator, check):
-    check(estimator)
+    judges_predictions = "classifiers" in check.func.__name__
+    check(estimator if judges_predictions else brief(estimator))
 
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
@@ -35,4 +42,4 @@ def test_common_checks(estimator, check):
     ],
 )
 def test_output_and_feature_name_checks(estimator, check):
-    check(type(estimator).__name__, estimator)
+    check(type(estimator).__name__, brief(estimator))

@@ -35,14 +35,18 @@ def client():
         yield client
 
 
+@pytest.fixture(scope="module")
+def serial():
+    return [clone(model).fit_transform(X, Y) for model in ESTIMATORS]
+
+
 @pytest.mark.parametrize("backend", ["threading", "loky", "dask"])
-def test_every_backend_gives_the_serial_result(backend, request):
+def test_every_backend_gives_the_serial_result(backend, serial, request):
     if backend == "dask":
         request.getfixturevalue("client")
     search = GridSearchCV(
         csc.ConvSparseCoder(dictionary=random_atoms(RNG, 4, 5, 5)), {"beta": [0.1, 0.3]}, cv=2
     )
-    serial = [clone(model).fit_transform(X, Y) for model in ESTIMATORS]
     scores = search.fit(X).cv_results_["mean_test_score"]
     with joblib.parallel_config(backend, n_jobs=2):
         for model, expected in zip(ESTIMATORS, serial, strict=True):

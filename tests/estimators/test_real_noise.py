@@ -1,6 +1,7 @@
 """The denoisers on the noise and the images that people have, with default settings."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -222,6 +223,8 @@ def test_omitted_values_are_filled(learner, shape, rng):
 @pytest.mark.parametrize("learner", ["natural", *LEARNERS])
 def test_a_level_may_be_given_for_each_channel_or_position(learner, rng):
     make = LEARNERS.get(learner, lambda **options: GradientFlowDenoiser(model="natural", **options))
+    if learner == "flow":  # the default one for colour is slow to train
+        make = partial(make, n_components=16, atom_size=3, n_steps=3)
     clean = COLOUR[:128, 50:178]
     for level in (
         np.array([5, 15, 40]),
