@@ -163,3 +163,19 @@ def test_matplotlib_is_needed_only_to_draw():
     )
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert '"plot" extra' in errors.splitlines()[-1]
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_each_event_is_marked_on_its_own_channel_in_seconds(as_frame, rng):
+    atoms = np.eye(2)[:, :, None] * np.hanning(9)
+    x = rng.normal(0, 0.01, (2, 300))
+    x[0, 96:105] += np.hanning(9)
+    x[1, 196:205] += np.hanning(9)
+    coder = csc.ConvSparseCoder(dictionary=atoms, channel_axis=0).fit([x])
+    events = coder.find_events([x], as_frame=as_frame)
+    display = plotting.EventsDisplay(x * [[1], [1e6]], events, channel_axis=0, sampling_rate=100)
+    np.testing.assert_allclose(display.plot().marks_.get_offsets(), [[1, 1], [2, 0]], atol=0.01)
+    assert display.ax_.get_xlabel() == "Time (s)"
+    ax = plotting.AtomsDisplay.from_estimator(coder, sampling_rate=100).ax_
+    assert [text.get_text() for text in ax.get_legend().texts] == ["Channel 0", "Channel 1"]
+    assert ax.get_xticklabels()[1].get_text() == "0.08"

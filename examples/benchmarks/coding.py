@@ -161,20 +161,6 @@ def threads(_):
         print(f"{name}: one thread {one:.2f} s, two {two:.2f} s, {one / two:.2f}×")
 
 
-def beats(data):
-    record = read_ecg(data, "mitbih")
-    for lead, raw in enumerate(record["signal"]):
-        spoilt = raw + 1000 + 3 * np.sin(np.arange(len(raw)) / record["rate"] * 2 * np.pi / 10)
-        spoilt[50_000] += 100 * np.abs(raw).max()
-        for start in range(10_000, len(raw), 40_000):
-            spoilt[start : start + 100] = np.nan
-        for name, signal in (("raw", raw), ("offset, drift, gaps and a spike", spoilt)):
-            coder = ConvSparseCoder(n_components=1, atom_size=200, nan_policy="omit")
-            found = coder.fit([signal]).find_events([signal]).position
-            hits = (np.abs(found - record["beats"]).min(axis=0) <= 0.05 * record["rate"]).sum()
-            print(f"lead {lead}, {name}: F1 {2 * hits / (len(found) + len(record['beats'])):.4f}")
-
-
 if __name__ == "__main__":
     with threadpool_limits(1):
-        run_parts(__doc__, images_and_volume, recordings, threads, beats)
+        run_parts(__doc__, images_and_volume, recordings, threads)

@@ -16,9 +16,21 @@ from .._inputs import parameters as rules
 from .._inputs.memory import allocate_batches, check_fits
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import check_atoms_match, choose_atom_shape, read_atoms, read_signals
-from .._inputs.signals import Signals
+from .._inputs.signals import Batches, Signals
 from .._learning.atoms.alternation import AtomProblem, update_online
-from .._learning.atoms.starts import TrainingSet, learn_dictionary, prepare_training
+from .._learning.atoms.starts import learn_dictionary
+from .._learning.atoms.training import (
+    TrainingSet,
+    Wishes,
+    prepare_recordings,
+    prepare_training,
+    prepare_unweighed,
+    prepare_weighed,
+    shows_new_events,
+)
+from .._models.events.finder import EventFinder
+from .._models.events.recordings import batch_positions, is_recording
+from .._models.events.survey import Background, examine
 from .._models.report import make_report
 from .._models.sparse.coding import POOLINGS, BatchCoder, decode_batch
 from .._models.sparse.greedy import Limits
@@ -31,11 +43,19 @@ from .._problem.operators import Dictionary
 from .._problem.penalties import lasso_penalty
 from .base import SignalEstimator, all_or_nothing
 from .solver_warnings import then_warn, warn_about
+from .tables import as_table, join_rows
 
 _AUTO_ATOM = (32, 8, 5)
 _AUTO_COMPONENTS = (8, 32, 16)
 _LEARNING_PARAMETERS = ("dict_init", "n_init", "rank1")
 _CODING_POSITIONS = 1 << 17  # a round has a fixed cost, which small samples share
+_EVENT_RULES = {
+    "min_amplitude": rules.NONE | rules.NONNEGATIVE,
+    "min_snr": rules.AUTO | rules.NONNEGATIVE,
+    "min_distance": rules.AUTO | rules.NONNEGATIVE,
+    "sampling_rate": rules.NONE | rules.POSITIVE,
+    "as_frame": rules.FLAG,
+}
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
 
 
@@ -43,25 +63,29 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     """Explain signals, images or volumes as sparse sums of shifted atoms.
 
     Minimises ``½‖x − D z‖² + beta_·‖z‖₁`` over the codes ``z`` and the unit-norm atoms of ``D``,
-    by alternating minimisation.
+    by alternating minimisation. If recordings have events, the error is weighed by their
+    background, and the atoms become the mean waveforms of the kinds of event.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The number of atoms. ``"auto"`` is 8, 32 or 16 for 1, 2 or 3 spatial axes.
+        The number of atoms. ``"auto"`` is 8, 32 or 16 for 1, 2 or 3 spatial axes; for
+        recordings with events, one for each kind, up to 8.
     atom_size : int, tuple of int or "auto", default="auto"
-        ``"auto"`` is 32, 8×8 or 5×5×5, and less on short signals.
+        ``"auto"`` follows the events of recordings. Otherwise it is 32, 8×8 or 5×5×5, and less on
+        short signals.
     beta : float, default=0.1
         The weight of the ℓ1 penalty. Larger values give fewer non-zeros.
     beta_scale : {"relative", "absolute"}, default="relative"
-        ``"relative"`` multiplies ``beta`` by `scale_`.
+        ``"relative"`` multiplies ``beta`` by `scale_`; in recordings with events, by the size of
+        each sample's own. ``"absolute"`` weighs nothing.
     dictionary : array-like of shape (n_components, *atom) or None, default=None
         Fixed atoms, each laid out like a sample. They are scaled to unit norm.
     dict_init : {"data", "random", "dct", "spams"} or array-like, default="data"
-        Where learning starts: unlike patches of the data, noise, cosines, a patch dictionary
-        learned by SPAMS, or given atoms.
+        Where learning starts: unlike patches of the data (or the kinds of event), noise, cosines, a
+        patch dictionary learned by SPAMS, or given atoms.
     n_init : int, default=1
-        Runs of learning, of which the best is kept.
+        Runs of learning, of which the best is kept. Mean waveforms need only one.
     algorithm : {"lasso", "threshold", "omp"}, default="lasso"
         How to code: the lasso, one soft threshold of ``Dᵀx`` (atoms are still learned with the
         lasso), or orthogonal matching pursuit.
@@ -77,13 +101,15 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         The relative duality gap at which each sample's lasso stops. The objective itself is
         usually tens of times nearer to its optimum.
     max_iter : int or "auto", default="auto"
-        The most rounds of learning (60), or with ``dictionary`` of each lasso (2,000).
+        The most rounds of learning (60, or 3 for mean waveforms), or with ``dictionary`` of each
+        lasso (2,000).
     max_positions : int, default=2**19
         Learning draws random samples and crops from data with more positions than this.
     boundary : {"zero", "circular"}, default="zero"
         Whether atoms overhang the edges or wrap round.
     baseline : {"auto", None}, default="auto"
-        ``"auto"`` removes each sample's offset and whatever varies more slowly than an atom.
+        ``"auto"`` removes each sample's offset and whatever varies more slowly than an atom. With
+        None, recordings have no background either.
     nan_policy : {"raise", "omit"}, default="raise"
         ``"omit"`` takes NaN as missing, and leaves it out of the data term.
     sparse_output : bool, default=False
@@ -105,14 +131,19 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     ----------
     components_ : ndarray of shape (n_components, *atom)
         The unit-norm atoms, each laid out like a sample.
+    atom_size_ : int or tuple of int
+        Their length, or their shape if they have several axes.
     beta_ : float
         The penalty, in the data's units.
     scale_ : float
         The norm of a strong patch of the training data: the 99th percentile, without artefacts.
+        In recordings with events, the norm of a typical one.
     objective_history_ : ndarray of shape (n_iter_,)
         The objective of the best model after each round, or of each batch of `partial_fit`.
     n_iter_ : int
         The rounds of learning.
+    by_events_ : bool
+        Whether the atoms are mean waveforms, rather than learned with the lasso.
     """
 
     _rules: ClassVar = {
@@ -170,39 +201,32 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         self._check_combinations()
         signals = self._read_first(X)
         rng = self._new_rng() if self.dictionary is None else np.random.default_rng(0)
-        atoms = self._given_atoms(signals)
-        training = self._prepare(signals, atoms.shape[2:], rng)
+        atoms, training = self._start(signals, rng)
         self.scale_, self.peak_ = training.scale, training.peak
         self.beta_ = float(self.beta) * (self.scale_ if self.beta_scale == "relative" else 1)
+        self.background_ = training.background and training.background.flatten()
         self.n_iter_, self.objective_history_ = 0, np.empty(0)
+        self.by_events_ = training.kinds is not None
         self.n_positions_seen_ = sum(batch[:, 0].size for batch in training.batches)
         self.flat_input_ = signals.is_flat
         if self.dictionary is None:
-            best, history = learn_dictionary(
-                self._problem(atoms),
-                [batch / self._unit for batch in training.batches],
-                rng,
-                self._mapper(),
-                self._given_max_iter,
-                self.dict_init if isinstance(self.dict_init, str) else atoms,
-                self.n_init,
-                self._progress("Learning atoms"),
-            )
-            atoms = best.atoms
-            self._record(best.statistics, history)
-            has_codes = bool(best.statistics.usage.any())
-            warn_about([make_report(training.batches[0], has_codes)], self.tol, self._named_beta)
+            atoms = self._learn(training, atoms, rng)
         self.components_ = channels_back(atoms, self.channel_axis).copy()
         return self
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from one more batch, in memory that does not grow with the batches seen."""
+        """Learn from one more batch, in memory that does not grow with the batches seen.
+
+        If the recordings so far had no events, learning starts afresh at the first that have.
+        """
         if not hasattr(self, "components_"):
             return self.fit(X)
-        signals = self._read(X)
+        signals, rng = self._read(X), self._new_rng()
+        if self._brings_first_events(signals, rng):
+            return self.fit(X)
         if self.dictionary is None:
-            self._learn_more(signals, self._new_rng())
+            self._learn_more(signals, rng)
         return self
 
     def encode(self, X: Any) -> Any:
@@ -263,32 +287,69 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         check_fits((signals.n_positions, signals.n_channels), signals.dtype)
         return signals.gather(self._map(BatchCoder.reconstruct, signals))
 
-    def find_events(self, X: Any, min_amplitude: float | None = None) -> Bunch:
-        """List the occurrences of the atoms, in order. Artefacts are left out.
+    def find_events(
+        self,
+        X: Any,
+        min_amplitude: float | None = None,
+        min_snr: float | str = "auto",
+        min_distance: float | str = "auto",
+        sampling_rate: float | None = None,
+        as_frame: bool = False,
+    ) -> Any:
+        """List each occurrence of an atom that stands out of the background, in order.
+
+        Atoms are matched to each sample, strongest first. Neither ``beta`` nor ``algorithm`` has a
+        part in that.
 
         Parameters
         ----------
         X : array-like or list of arrays
             The samples.
         min_amplitude : float or None, default=None
-            Leave out weaker events. By default ``2 * beta_``, or 0 for ``"omp"``.
+            Leave out events whose amplitude has a smaller magnitude.
+        min_snr : float or "auto", default="auto"
+            Leave out events with a lower ``snr``. ``"auto"`` expects under one false event in a
+            sample of pure noise.
+        min_distance : float or "auto", default="auto"
+            Of events that are fewer positions apart, keep the strongest. ``"auto"`` does so
+            within 0.4 of an atom, unless the events together explain all that is there.
+        sampling_rate : float or None, default=None
+            Positions for each second, or for each unit of length. It divides ``location``.
+        as_frame : bool, default=False
+            Return a pandas DataFrame. With several axes it has ``position_0``, ``location_0``, ….
 
         Returns
         -------
-        events : Bunch
-            ``sample``, ``atom``, ``position`` (n_events, n_spatial_axes) of the waveform's peak,
-            and ``amplitude``, the multiple of the atom, corrected for the lasso's shrinkage.
+        events : Bunch or DataFrame
+            ``sample`` and ``atom``; ``position`` (n_events, n_spatial_axes) of the waveform's
+            peak, and ``location``, the same between positions; ``amplitude``, the multiple of
+            the atom; ``snr``, that in standard deviations of the background's response to the
+            atom; and ``misfit``, the share of the local energy that is left unexplained.
         """
-        rules.check_values(
-            {"min_amplitude": min_amplitude}, {"min_amplitude": rules.NONE | rules.NONNEGATIVE}
-        )
-        find = partial(BatchCoder.events, usual_peak=getattr(self, "peak_", 0), least=min_amplitude)
-        parts, first = [], 0
-        for events in self._map(find, self._read(X)):
-            parts.append((events.samples + first, events.atoms, events.positions, events.values))
-            first += events.shape[0]
-        columns = map(np.concatenate, zip(*parts, strict=True))
-        return Bunch(**dict(zip(("sample", "atom", "position", "amplitude"), columns, strict=True)))
+        options = {name: value for name, value in locals().items() if name in _EVENT_RULES}
+        rules.check_values(options, _EVENT_RULES)
+        limits = (None if isinstance(value, str) else value for value in (min_snr, min_distance))
+        events = self._list(EventFinder.events, self._read(X), *limits)
+        events = events.select(np.abs(events.amplitude) >= (min_amplitude or 0))
+        return as_table(events._replace(location=events.location / (sampling_rate or 1)), as_frame)
+
+    def find_artefacts(self, X: Any) -> Bunch:
+        """List what `find_events` sets aside: dropouts, steps, bursts of noise and glitches.
+
+        Returns
+        -------
+        artefacts : Bunch
+            ``sample``, and the positions ``start`` and ``stop``, as in a slice. For images and
+            volumes these two have a column for each axis.
+        """
+        return as_table(self._list(EventFinder.artefacts, self._read(X)), as_frame=False)
+
+    @property
+    def atom_size_(self) -> int | Shape:
+        """The atoms' length, or their shape if they have several axes."""
+        check_is_fitted(self)
+        shape = self._dictionary().atom_shape
+        return shape if len(shape) > 1 else shape[0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of the energy of hidden values that the codes of the others predict.
@@ -311,6 +372,19 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     @property
     def _named_beta(self) -> float | None:
         return None if self.algorithm == "omp" else self.beta
+
+    @property
+    def _is_textbook(self) -> bool:
+        return self.beta_scale == "absolute" and self.baseline is None
+
+    def _has_background(self, signals: Signals, atom_shape: Shape) -> bool:
+        is_raw = self.baseline is not None and self.boundary == "zero"
+        return is_raw and is_recording(signals.largest_shape, atom_shape)
+
+    def _weighs(self, signals: Signals, atom_shape: Shape) -> bool:
+        """Whether the error is to be weighed by the background, should there be events."""
+        is_relative = self.beta_scale == "relative" and self.algorithm != "omp"
+        return is_relative and self._has_background(signals, atom_shape)
 
     def _check_combinations(self) -> None:
         if self.algorithm == "omp":
@@ -351,22 +425,80 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         rules.check_agrees("atom_size", self.atom_size, atoms.shape[2:], name)
         return unit_norm(atoms)
 
+    def _start(self, signals: Signals, rng: np.random.Generator) -> tuple[np.ndarray, TrainingSet]:
+        """The given atoms or zeros of their shape, and the data to learn from."""
+        atoms = self._given_atoms(signals)
+        if not self._weighs(signals, atoms.shape[2:]):
+            return atoms, self._prepare(signals, atoms, rng)
+        wishes = Wishes(
+            size=isinstance(self.atom_size, str) and not atoms.any(),
+            n_atoms=isinstance(self.n_components, str),
+            kinds=not atoms.any() and self.dict_init == "data",
+            positive=self.positive,
+        )
+        draw = partial(signals.draw, max_positions=self.max_positions, rng=rng)
+        training, size = prepare_recordings(draw, atoms, wishes, rng)
+        return np.zeros((*atoms.shape[:2], size), atoms.dtype) if wishes.size else atoms, training
+
     def _prepare(
-        self, signals: Signals, atom_shape: Shape, rng: np.random.Generator
+        self, signals: Signals, atoms: np.ndarray, rng: np.random.Generator
     ) -> TrainingSet:
-        sample = signals.draw(atom_shape, self.max_positions, rng)
-        return prepare_training(sample, atom_shape, self.boundary, self.baseline)
+        shape = atoms.shape[2:]
+        sample = signals.draw(shape, self.max_positions, rng)
+        if self._has_background(signals, shape):
+            return prepare_unweighed(
+                sample, examine(sample, shape[0], atoms=atoms if atoms.any() else None)
+            )
+        training = prepare_training(sample, shape, self.boundary, self.baseline)
+        return training._replace(batches=sample) if self._is_textbook else training
+
+    def _learn(
+        self, training: TrainingSet, atoms: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        problem = self._problem(
+            atoms if training.kinds is None else training.kinds.astype(atoms.dtype)
+        )
+        best, history = learn_dictionary(
+            problem,
+            [batch / self._unit for batch in training.batches],
+            rng,
+            self._mapper(),
+            self._given_max_iter,
+            problem.dictionary.atoms if problem.dictionary.atoms.any() else self.dict_init,
+            1 if self.by_events_ else self.n_init,
+            self._progress("Learning atoms"),
+        )
+        self._record(best.statistics, history)
+        has_codes = bool(best.statistics.usage.any())
+        warn_about([make_report(training.batches[0], has_codes)], self.tol, self._named_beta)
+        return problem.in_data_units(best.atoms)
+
+    def _brings_first_events(self, signals: Signals, rng: np.random.Generator) -> bool:
+        atoms = self._dictionary().atoms
+        if not self.background_ or self._weighing() or not self._weighs(signals, atoms.shape[2:]):
+            return False
+        training = self._start(signals, rng)[1]
+        if self.dictionary is not None:
+            return bool(training.background and training.background.contrast)
+        return not Statistics(*self.statistics_).usage.any() or shows_new_events(training, atoms)
 
     def _learn_more(self, signals: Signals, rng: np.random.Generator) -> None:
-        atoms = self._dictionary().atoms
-        training = self._prepare(signals, atoms.shape[2:], rng)
-        batches = [(batch / self._unit).astype(atoms.dtype) for batch in training.batches]
+        atoms, unit = self._dictionary().atoms, self._unit
+        if background := self._weighing():
+            sample = signals.draw(atoms.shape[2:], self.max_positions, rng)
+            survey = examine(sample, atoms.shape[2], background, atoms)
+            training = prepare_weighed(survey, survey.whitened_details())
+            unit *= training.scale / self.scale_
+        else:
+            training = self._prepare(signals, atoms, rng)
+        batches = [(batch / unit).astype(atoms.dtype) for batch in training.batches]
         n_positions = sum(batch[:, 0].size for batch in batches)
         self.n_positions_seen_ += n_positions
         past, share = Statistics(*self.statistics_), n_positions / self.n_positions_seen_
-        new = update_online(self._problem(atoms), past, share, batches, rng, self._mapper())
+        problem = self._problem(atoms)
+        new = update_online(problem, past, share, batches, rng, self._mapper())
         self._record(new.statistics, [new.objective])
-        self.components_ = channels_back(new.atoms, self.channel_axis).copy()
+        self.components_ = channels_back(problem.in_data_units(new.atoms), self.channel_axis).copy()
 
     def _record(self, statistics: Statistics, objectives: list[float]) -> None:
         counts_atoms = self.max_error is not None
@@ -382,24 +514,60 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def _problem(self, atoms: np.ndarray) -> AtomProblem:
         error = None if self.max_error is None else self.max_error / self._unit
         limits = Limits(self.max_stripe_nonzeros, error) if self.algorithm == "omp" else None
-        return AtomProblem(self._dictionary(atoms), bool(self.positive), bool(self.rank1), limits)
+        problem = AtomProblem(
+            self._dictionary(atoms), bool(self.positive), bool(self.rank1), limits
+        )
+        background = self._weighing()
+        return problem.whitened(background.whitener, self.by_events_) if background else problem
+
+    def _background(self) -> Background | None:
+        return Background.from_flat(self.background_) if self.background_ else None
+
+    def _weighing(self) -> Background | None:
+        """The background, if the error is weighed by it."""
+        background = self._background()
+        return background if background and background.contrast else None
+
+    def _batches(self, signals: Signals, limit: int = _CODING_POSITIONS) -> Batches:
+        return signals.batches(
+            batch_positions(signals.shapes, self._dictionary().atom_shape[0], limit)
+        )
+
+    def _list(self, method: Callable[..., Any], signals: Signals, *limits: Any) -> Any:
+        """The rows that an `EventFinder` method gives for all batches."""
+        by_lasso = self.dictionary is None and not self.by_events_
+        finder = EventFinder(
+            self._dictionary(),
+            bool(self.positive),
+            self.baseline,
+            self._background(),
+            np.inf if self._is_textbook else self.peak_,
+            self.n_positions_seen_ if by_lasso else np.inf,
+            *limits,
+        )
+        batches = self._batches(signals, min(finder.max_positions, _CODING_POSITIONS))
+        return join_rows(
+            self._mapper("Searching")(partial(method, finder), batches), batches.shapes
+        )
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
         """Yield a `BatchCoder` method's result for each batch, then warn once."""
+        background, beta = self._weighing(), 0.0 if self.algorithm == "omp" else self.beta_
         coder = BatchCoder(
             dictionary=self._dictionary(),
             algorithm=self.algorithm,
-            penalty=lasso_penalty(0.0 if self.algorithm == "omp" else self.beta_, self.positive),
+            penalty=lasso_penalty(beta / (self.scale_ if background else 1), self.positive),
             tol=self.tol,
             max_rounds=(self.dictionary is not None and self._given_max_iter) or MAX_ROUNDS,
             limits=Limits(self.max_stripe_nonzeros, self.max_error),
             baseline=self.baseline,
+            background=background,
         )
-        results = self._mapper("Coding")(partial(method, coder), signals.batches(_CODING_POSITIONS))
+        results = self._mapper("Coding")(partial(method, coder), self._batches(signals))
         return then_warn(results, self.tol, self._named_beta)
 
     def _encode(self, signals: Signals) -> Any:
-        batches = signals.batches(_CODING_POSITIONS)
+        batches = self._batches(signals)
         shapes = [(shape[0], len(self.components_), *shape[2:]) for shape in batches.shapes]
         maps, outs = allocate_batches(shapes, signals.dtype, _WAY_OUT)
         for codes, out in zip(self._map(BatchCoder.codes, signals), outs, strict=True):

@@ -1,59 +1,97 @@
-"""Merging the non-zeros that describe one occurrence of a waveform."""
+"""Fitting each event again, with its neighbours taken out."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from .jit import kernel
-from .survey import seek
+from .jit import inner_kernel, kernel
 
-_CORRECTION = 0.3  # an entry this much weaker than a close neighbour only adjusts its shape
+
+class Templates(NamedTuple):
+    """Unit-norm atoms, as offsets in a flat, padded residual."""
+
+    filters: np.ndarray  # (K, n_taps)
+    taps: np.ndarray
+    search: np.ndarray  # the moves that an event may make
+    near: np.ndarray  # the 3^rank positions between which an atom is interpolated
+    corners: np.ndarray  # (3^rank, rank): the same, as −1, 0 or 1 along each axis
+    grams: np.ndarray  # (K, 3^rank, 3^rank): the products of an atom at these positions
+
+
+class Fits(NamedTuple):
+    cells: np.ndarray
+    atoms: np.ndarray
+    offsets: np.ndarray  # (n, rank), below half a position
+    amplitudes: np.ndarray
+
+
+@inner_kernel
+def _interpolation(corners: np.ndarray, offset: np.ndarray, weights: np.ndarray) -> None:
+    """The weights of a parabola through three positions, along each axis."""
+    for j in range(len(weights)):
+        weights[j] = 1
+        for axis in range(len(offset)):
+            t, side = offset[axis], corners[j, axis]
+            weights[j] *= t * (t + side) / 2 if side else 1 - t * t
+
+
+@inner_kernel
+def _gather(residual: np.ndarray, cell: int, taps: np.ndarray, patch: np.ndarray) -> None:
+    for tap in range(len(taps)):
+        patch[tap] = residual[np.uintp(cell + taps[tap])]
 
 
 @kernel
-def absorb(
-    entries: tuple[np.ndarray, np.ndarray, np.ndarray],
-    order: np.ndarray,
-    shape: np.ndarray,
-    row_lags: np.ndarray,
-    shares: np.ndarray,
-    is_close: np.ndarray,
-    wraps: bool,
-) -> np.ndarray:
-    """Let each entry, strongest first, take over the neighbours that it explains.
+def add_events(
+    residual: np.ndarray, templates: Templates, fits: Fits, which: np.ndarray, sign: float
+) -> None:
+    weights = np.empty(len(templates.near), residual.dtype)
+    for e in which:
+        _interpolation(templates.corners, fits.offsets[e], weights)
+        atom = templates.filters[fits.atoms[e]]
+        for j in range(len(weights) if fits.amplitudes[e] else 0):
+            origin = fits.cells[e] + templates.near[j]
+            factor = sign * fits.amplitudes[e] * weights[j]
+            for tap in range(len(atom)):
+                residual[np.uintp(origin + templates.taps[tap])] += factor * atom[tap]
 
-    Entries are sorted flat indices in maps of ``shape``, atoms and values. ``shares[k, l, row,
-    column]`` is how much of atom l at that lag is added to atom k, or NaN if they are different
-    waveforms. Returns the amplitude of each event, and zero for the other entries.
-    """
-    starts, atoms, values = entries
-    amplitudes, is_free = np.zeros_like(values), np.ones(len(values), np.bool_)
-    width, reach = shape[-1], shares.shape[3] // 2
-    for i in order:
-        if not is_free[i]:
-            continue
-        is_free[i], amplitudes[i], column = False, values[i], starts[i] % width
-        is_flank = False
-        for row in range(len(row_lags)):
-            origin, pitch, is_inside = starts[i] - column, width, True
-            for axis in range(len(shape) - 2, -1, -1):
-                here = starts[i] // pitch % shape[axis]
-                there = here + row_lags[row, axis]
-                is_inside &= wraps or 0 <= there < shape[axis]
-                origin += (there % shape[axis] - here) * pitch
-                pitch *= shape[axis]
-            for lap in range(-np.intp(wraps), np.intp(wraps) + 1 if is_inside else -1):
-                left = column - reach + lap * width
-                j = seek(starts, origin + max(left, 0), np.intp(0))
-                while j < len(starts) and starts[j] <= origin + min(left + 2 * reach, width - 1):
-                    lag = starts[j] - origin - left
-                    share = shares[atoms[i], atoms[j], row, lag]
-                    if is_free[j] and not np.isnan(share):
-                        amplitudes[i] += share * values[j]
-                        is_free[j] = False
-                    elif is_free[j]:
-                        is_faint = abs(values[j]) < _CORRECTION * abs(values[i])
-                        is_free[j] = not (is_faint and is_close[row, lag])
-                    elif not np.isnan(share) and abs(values[j]) > abs(values[i]):
-                        is_flank = True  # of an event so wide that its peak is out of reach
-                    j += 1
-        amplitudes[i] *= not is_flank
-    return amplitudes
+
+@kernel
+def refit(
+    residual: np.ndarray,
+    is_inside: np.ndarray,
+    templates: Templates,
+    fits: Fits,
+    order: np.ndarray,
+    positive: bool,
+) -> None:
+    """Give each event in turn the atom, position and amplitude that leave the least."""
+    filters, taps, search, near, corners, grams = templates
+    patch, middle = np.empty(len(taps), residual.dtype), len(near) // 2
+    responses, weights = np.empty(len(near), residual.dtype), np.empty(len(near), residual.dtype)
+    for turn, e in enumerate(order):
+        add_events(residual, templates, fits, order[turn : turn + 1], 1.0)
+        best = -np.inf
+        for cell in search + fits.cells[e]:
+            if not is_inside[cell]:
+                continue
+            _gather(residual, cell, taps, patch)
+            for k in range(len(filters)):
+                response = np.dot(patch, filters[k])
+                strength = response if positive else abs(response)
+                if strength > best:
+                    best, fits.cells[e], fits.atoms[e] = strength, cell, k
+        for j in range(len(near)):
+            _gather(residual, fits.cells[e] + near[j], taps, patch)
+            responses[j] = np.dot(patch, filters[fits.atoms[e]])
+        for axis in range(corners.shape[1]):
+            step = 3 ** (corners.shape[1] - 1 - axis)
+            before, after = responses[middle - step], responses[middle + step]
+            bend = 2 * responses[middle] - before - after
+            vertex = (after - before) / (2 * bend) if bend * responses[middle] > 0 else 0.0
+            fits.offsets[e, axis] = min(max(vertex, -0.5), 0.5)
+        _interpolation(corners, fits.offsets[e], weights)
+        energy = np.dot(weights, np.dot(grams[fits.atoms[e]], weights))
+        amplitude = np.dot(weights, responses) / max(energy, 1e-6)
+        fits.amplitudes[e] = max(amplitude, 0) if positive else amplitude
+        add_events(residual, templates, fits, order[turn : turn + 1], -1.0)

@@ -62,7 +62,7 @@ def _calls(grid: Grid, buffer: np.ndarray, matrix: np.ndarray) -> list[tuple[int
 
 def as_matrix(atoms: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A fresh C-ordered matrix with one atom to a row."""
-    return np.array(atoms.reshape(len(atoms), -1), dtype, order="C")
+    return np.array(atoms.reshape(len(atoms), math.prod(atoms.shape[1:])), dtype, order="C")
 
 
 def unit_norm(atoms: np.ndarray) -> np.ndarray:

@@ -59,7 +59,12 @@ def subsample(
     for batch, share in zip(batches, rng.multinomial(64, sizes / sizes.sum()), strict=True):
         shape = crop_shape(batch.shape[2:], piece, at_least)
         count = -(-share * piece // math.prod(shape))
-        if count and shape == batch.shape[2:]:
+        if count and len(shape) == 1 and shape != batch.shape[2:]:
+            # Overlapping crops would show one artefact several times, as if it recurred.
+            pieces = patch_view(batch, shape)[:, :: shape[0]]
+            picks = np.sort(rng.permutation(math.prod(pieces.shape[:2]))[:count])
+            taken.append(pieces[np.divmod(picks, pieces.shape[1])])
+        elif count and shape == batch.shape[2:]:
             taken.append(batch[np.sort(rng.permutation(len(batch))[:count])])
         elif count:
             taken.append(patch_view(batch, shape)[draw_corners(batch, shape, count, rng)])

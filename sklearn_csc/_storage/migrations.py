@@ -53,6 +53,7 @@ _NAMES = {
 
 # State that format 1 lacks, with the values under which a fitted model gives its old results.
 _NEW_STATE: dict[str, State] = {
+    "ConvSparseCoder": {"background": None, "by_events": False},
     "GradientFlowDenoiser": {"coarse_scales": [], "guide": [], "shipped": {}},
 }
 

@@ -44,6 +44,7 @@ def _records(attribute: str, fields: tuple[str, ...]) -> Converted:
 
 # The fields of the tuples that estimators hold, in the order in which they hold them.
 _STATISTICS = ("gradient", "lags")
+_BACKGROUND = ("taps", "mixing", "freedom", "contrast", "span", "reach")
 _CLUSTERS = ("whitener", "sums")
 _PLAN = ("n_atoms", "atom_shape", "stride", "penalty", "dilations")
 _POOLING = ("grids", "cuts", "sums_only", "n_signs")
@@ -110,6 +111,8 @@ STATES: dict[str, Declaration] = {
         "objective_history": "objective_history_",
         "n_positions_seen": "n_positions_seen_",
         "statistics": _records("statistics_", _STATISTICS),
+        "background": _records("background_", _BACKGROUND),
+        "by_events": "by_events_",
     },
     "LayeredThresholdingTransformer": {
         **_LAYERS,

@@ -12,7 +12,7 @@ from .._inputs.parameters import COUNT, NONE, check_values
 from .._inputs.reading import as_numbers
 from .._ops.arrays import channels_first
 from ..theory import effective_dictionary
-from ._panels import check_has, check_index, draw_image, get_axes
+from ._panels import check_has, check_index, draw_image, get_axes, time_label
 
 _MAX_TRACES = 8  # 1-D atoms with more channels are drawn as images
 _TRACE_ASPECT = 3  # a waveform's width over its height
@@ -49,6 +49,7 @@ class AtomsDisplay:
         layer: int = 0,
         max_atoms: int | None = 64,
         n_columns: int | None = None,
+        sampling_rate: float | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw the atoms of a fitted estimator.
@@ -65,6 +66,8 @@ class AtomsDisplay:
             Draw the first atoms only.
         n_columns : int or None, default=None
             The width of the grid.
+        sampling_rate : float or None, default=None
+            Gives waveforms an axis in seconds.
         ax : matplotlib Axes or None, default=None
             Where to draw.
 
@@ -74,9 +77,11 @@ class AtomsDisplay:
         """
         check_values({"max_atoms": max_atoms}, {"max_atoms": NONE | COUNT})
         atoms, channel_axis = _atoms_of(estimator, layer, max_atoms)
-        return cls(atoms, channel_axis).plot(ax, n_columns=n_columns)
+        return cls(atoms, channel_axis).plot(ax, n_columns=n_columns, sampling_rate=sampling_rate)
 
-    def plot(self, ax: Any = None, *, n_columns: int | None = None) -> Self:
+    def plot(
+        self, ax: Any = None, *, n_columns: int | None = None, sampling_rate: float | None = None
+    ) -> Self:
         """Draw in ``ax`` or a new figure, ``n_columns`` atoms to a row."""
         check_values({"n_columns": n_columns}, {"n_columns": NONE | COUNT})
         atoms = channels_first(as_numbers(self.atoms, "atoms").astype(float), self.channel_axis)
@@ -92,10 +97,10 @@ class AtomsDisplay:
         height = min(max(7 * n_rows / (n_columns * aspect), 1.5), 7)
         (self.ax_,) = get_axes(ax, 1, 1, (7, height))
         if is_traces:
-            _draw_waveforms(self.ax_, cells, n_columns)
+            _draw_waveforms(self.ax_, cells, n_columns, sampling_rate)
         else:
             draw_image(self.ax_, _mosaic(cells, n_columns), (-1, 1), interpolation="nearest")
-        self.ax_.set_axis_off()
+            self.ax_.set_axis_off()
         self.figure_ = self.ax_.figure
         return self
 
@@ -127,15 +132,24 @@ def _atoms_of(estimator: Any, layer: int, limit: int | None) -> tuple[np.ndarray
     return effective_dictionary([first, *deeper], channel_axis, strides), channel_axis
 
 
-def _draw_waveforms(ax: Any, atoms: np.ndarray, n_columns: int) -> None:
+def _draw_waveforms(ax: Any, atoms: np.ndarray, n_columns: int, rate: float | None) -> None:
     for number, atom in enumerate(atoms):
         row, column = divmod(number, n_columns)
-        x = column + np.linspace(0.1, 0.95, atom.shape[1])
+        x = column + np.linspace(0.1, 0.85, atom.shape[1])
         for channel, waveform in enumerate(atom):
             colour = f"C{channel if len(atom) > 1 else number % 10}"
-            ax.plot(x, 0.45 * waveform - row, color=colour, linewidth=1.2)
+            ax.plot(
+                x, 0.45 * waveform - row, color=colour, linewidth=1.2, label=f"Channel {channel}"
+            )
         ax.text(column + 0.07, -row, number, color="0.4", ha="right", va="center", size="small")
-    ax.set(xlim=(0, n_columns), ylim=(-row - 0.5, 0.5))
+    ax.set(xlim=(0, n_columns), ylim=(-row - 0.5, 0.5), yticks=[], xlabel=time_label(rate))
+    ends = np.add.outer(np.arange(n_columns), [0.1, 0.85])
+    last = atoms.shape[2] - 1
+    ax.set_xticks(ends.ravel(), ["0", f"{last / rate:.2g}" if rate else str(last)] * n_columns)
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    if atoms.shape[1] > 1:
+        lines = ax.lines[-len(atoms) * atoms.shape[1] :][: atoms.shape[1]]
+        ax.legend(handles=lines, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def _mosaic(images: np.ndarray, n_columns: int) -> np.ndarray:

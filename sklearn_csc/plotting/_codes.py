@@ -6,18 +6,24 @@ import numpy as np
 
 from .._estimators.layered_base import LayeredEstimator
 from .._inputs.parameters import COUNT, check_values
+from .._models.events.recordings import rough_detail
+from .._ops.blocks import bridge_gaps
 from ._panels import (
     check_has,
     check_index,
     draw_sample,
+    draw_traces,
     first_sample,
     pick_sample,
     read_sample,
     sample_axes,
+    stack_traces,
+    time_label,
     value_limits,
 )
 
 _N_COLOURS = 10  # in matplotlib's cycle
+_SURROUNDINGS = 64  # positions that an event's peak is compared with
 
 
 def _draw_backdrop(ax: Any, sample: np.ndarray) -> None:
@@ -36,6 +42,16 @@ def _draw_marks(
     sizes = area * (0.1 + 0.9 * magnitudes / (magnitudes.max(initial=0) or 1))
     colours = [f"C{atom % _N_COLOURS}" for atom in atoms]
     return ax.scatter(*xy.T, s=sizes, c=colours or None, linewidths=0, alpha=0.85, zorder=3)
+
+
+def _mark_traces(traces: np.ndarray, times: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    """The height of each event, on the channel where those of its atom stand out most."""
+    traces = bridge_gaps(traces, np.isnan(traces))  # an event may lie in a gap
+    rough = rough_detail(traces[None], _SURROUNDINGS)[0]
+    levels = np.median(np.abs(rough), axis=1, keepdims=True)
+    heights = np.abs(rough[:, times]) / np.maximum(levels, 1e-6)
+    totals = heights @ (atoms[:, None] == np.arange(atoms.max(initial=0) + 1))
+    return traces[totals.argmax(axis=0)[atoms], times]
 
 
 class CodesDisplay:
@@ -144,10 +160,13 @@ class EventsDisplay:
     ----------
     signal : array-like
         One sample.
-    events : Bunch
+    events : Bunch or DataFrame
         Its ``atom``, ``position`` and ``amplitude``, as ``find_events`` gives them.
     channel_axis : {None, 0, -1}, default=None
-        The axis of the signal's channels. On a recording, marks lie on the first.
+        The axis of the signal's channels. A recording's channels each get their own scale, and
+        each event is marked on the one where it stands out most.
+    sampling_rate : float or None, default=None
+        Gives a recording an axis in seconds.
 
     Attributes
     ----------
@@ -157,9 +176,17 @@ class EventsDisplay:
         The dots.
     """
 
-    def __init__(self, signal: Any, events: Any, *, channel_axis: int | None = None) -> None:
+    def __init__(
+        self,
+        signal: Any,
+        events: Any,
+        *,
+        channel_axis: int | None = None,
+        sampling_rate: float | None = None,
+    ) -> None:
         self.signal = signal
         self.events = events
+        self.sampling_rate = sampling_rate
         self.channel_axis = channel_axis
 
     @classmethod
@@ -170,6 +197,7 @@ class EventsDisplay:
         *,
         sample: int = 0,
         min_amplitude: float | None = None,
+        sampling_rate: float | None = None,
         ax: Any = None,
     ) -> Self:
         """Find the events in one sample and draw them.
@@ -184,6 +212,8 @@ class EventsDisplay:
             Which one to draw.
         min_amplitude : float or None, default=None
             As in ``find_events``.
+        sampling_rate : float or None, default=None
+            Gives a recording an axis in seconds.
         ax : matplotlib Axes or None, default=None
             Where to draw.
 
@@ -194,21 +224,25 @@ class EventsDisplay:
         check_has(estimator, "find_events", cls)
         X = pick_sample(X, sample)
         events = estimator.find_events(X, min_amplitude)
-        return cls(first_sample(estimator, X), events, channel_axis=estimator.channel_axis).plot(ax)
+        signal, axis = first_sample(estimator, X), estimator.channel_axis
+        return cls(signal, events, channel_axis=axis, sampling_rate=sampling_rate).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw in ``ax`` or a new figure."""
         signal = read_sample(self.signal, self.channel_axis)
-        atoms, position, amplitudes = (
-            np.asarray(self.events[name]) for name in ("atom", "position", "amplitude")
-        )
+        atoms, amplitudes = np.asarray(self.events["atom"]), np.asarray(self.events["amplitude"])
+        columns = [self.events[name] for name in self.events if name.startswith("position")]
+        position = np.column_stack(columns)
         (self.ax_,) = sample_axes(ax, 1, signal)
-        xy = position[:, :-3:-1]
-        _draw_backdrop(self.ax_, signal)
         if signal.ndim == 2:
-            known = np.flatnonzero(np.isfinite(signal[0]))  # an event may lie in a gap
-            xy = np.column_stack([xy, np.interp(xy[:, 0], known, signal[0, known])])
-            self.ax_.set_xlabel("Position")
+            self.ax_.set_xlabel(time_label(self.sampling_rate))
+            traces, times = stack_traces(signal), position[:, 0].astype(int)
+            draw_traces(self.ax_, traces, value_limits([traces[:1]]), self.sampling_rate)
+            heights = _mark_traces(traces, times, atoms)
+            xy = np.column_stack([times / (self.sampling_rate or 1), heights])
+        else:
+            _draw_backdrop(self.ax_, signal)
+            xy = position[:, :-3:-1]
         self.marks_ = _draw_marks(self.ax_, xy, atoms, amplitudes, 70)
         if len(atoms) and atoms.max() < _N_COLOURS:
             for atom in np.unique(atoms):

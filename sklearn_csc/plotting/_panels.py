@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._inputs.parameters import NONE, POSITIVE, check_values
 from .._inputs.reading import read_signals
 from .._ops.arrays import channels_back
 
@@ -84,17 +85,30 @@ def value_limits(samples: Sequence[np.ndarray]) -> Range:
     return (low, high) if low < high else (low - 1, high + 1)
 
 
-def _draw_traces(ax: Any, sample: np.ndarray, limits: Range) -> None:
-    """A line for each channel, each below the one before."""
+def stack_traces(sample: np.ndarray, limits: Range | None = None) -> np.ndarray:
+    """Each channel below the one before. With no limits, each has a scale of its own."""
+    if limits is None and len(sample) > 1:
+        lows, highs = np.array([value_limits([channel[None]]) for channel in sample]).T[..., None]
+        sample, limits = (sample - lows) / (highs - lows), (0, 1)
+    return sample - (np.ptp(limits or 0) * np.arange(len(sample)))[:, None]
+
+
+def draw_traces(ax: Any, traces: np.ndarray, limits: Range, rate: float | None = None) -> None:
+    """Stacked traces, of which the first lies within the limits."""
     span = limits[1] - limits[0]
-    offsets = -span * np.arange(len(sample))
-    ax.plot(sample.T + offsets, color="0.25", linewidth=0.8)
+    offsets = -span * np.arange(len(traces))
+    ax.plot(np.arange(traces.shape[1]) / (rate or 1), traces.T, color="0.25", linewidth=0.8)
     ax.set_ylim(limits[0] + offsets[-1] - span / 12, limits[1] + span / 12)
     ax.margins(x=0)
-    if len(sample) > 1:
-        step = -(-len(sample) // 12)
-        ax.set_yticks((offsets + np.mean(limits))[::step], range(0, len(sample), step))
+    if len(traces) > 1:
+        step = -(-len(traces) // 12)
+        ax.set_yticks((offsets + np.mean(limits))[::step], range(0, len(traces), step))
         ax.set_ylabel("Channel")
+
+
+def time_label(sampling_rate: float | None) -> str:
+    check_values({"sampling_rate": sampling_rate}, {"sampling_rate": NONE | POSITIVE})
+    return "Position" if sampling_rate is None else "Time (s)"
 
 
 def draw_image(ax: Any, image: np.ndarray, limits: Range, **style: Any) -> None:
@@ -112,7 +126,7 @@ def draw_image(ax: Any, image: np.ndarray, limits: Range, **style: Any) -> None:
 def draw_sample(ax: Any, sample: np.ndarray, limits: Range) -> None:
     """Traces, an image, or the middle slice of a volume."""
     if sample.ndim == 2:
-        _draw_traces(ax, sample, limits)
+        draw_traces(ax, stack_traces(sample, limits), limits)
     else:
         draw_image(ax, sample if sample.ndim == 3 else sample[:, sample.shape[1] // 2], limits)
 

@@ -11,10 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._models.events.finder import code_events
+from ..._models.noise.background import Whitener
 from ..._models.sparse.greedy import Limits, solve_greedily
 from ..._models.sparse.lasso import converge, improve
 from ..._models.sparse.statistics import Statistics, collect_statistics
 from ..._models.sparse.working_set import WorkingSet, synthesise_sparse
+from ..._ops.convolution import unit_norm
 from ..._ops.sparse import Codes
 from ..._ops.threads import Mapper, Runner
 from ..._ops.tiles import whole_box
@@ -28,7 +31,7 @@ from .moves import (
     pick_atoms,
     shift_atoms,
 )
-from .step import curvature, improve_atoms, project
+from .step import curvature, improve_atoms
 
 _COLD_ROUNDS, _COLD_TOL, _SWEEPS = 3, 1e-2, 4  # rough codes will do, since the atoms move next
 _MOMENTUM = 0.7  # alternation zigzags along a valley, and this follows it
@@ -44,6 +47,32 @@ class AtomProblem(NamedTuple):
     positive: bool = False
     rank1: bool = False
     limits: Limits | None = None
+    whitener: Whitener | None = None  # the atoms are then whitened ones
+    by_events: bool = False  # one non-zero for each occurrence, so that atoms become mean waveforms
+
+    @property
+    def by_lasso(self) -> bool:
+        return self.limits is None and not self.by_events
+
+    def project(self, atoms: np.ndarray) -> np.ndarray:
+        """The nearest unit-norm atoms; with ``rank1``, each a channel pattern times a waveform."""
+        if self.whitener is not None:
+            atoms = self.whitener.forward(self.whitener.unwhiten(atoms)).astype(atoms.dtype)
+        if self.rank1:
+            left, _, right = np.linalg.svd(atoms.reshape(*atoms.shape[:2], -1), full_matrices=False)
+            return (left[:, :, :1] * right[:, :1]).reshape(atoms.shape)
+        return unit_norm(atoms)
+
+    def whitened(self, whitener: Whitener, by_events: bool) -> "AtomProblem":
+        """The same problem for whitened recordings."""
+        atoms = self.dictionary.atoms
+        whitened = unit_norm(whitener.forward(atoms.astype(float))).astype(atoms.dtype)
+        return self.with_atoms(whitened)._replace(whitener=whitener, by_events=by_events)
+
+    def in_data_units(self, atoms: np.ndarray) -> np.ndarray:
+        if self.whitener is None:
+            return atoms
+        return unit_norm(self.whitener.unwhiten(atoms)).astype(atoms.dtype)
 
     def with_atoms(self, atoms: np.ndarray) -> "AtomProblem":
         return self._replace(dictionary=self.dictionary._replace(atoms=atoms))
@@ -64,10 +93,12 @@ def _code_batch(
     signals, codes = job
     if problem.limits is not None:
         codes = solve_greedily(problem.dictionary, signals, problem.limits, run=run)
+    elif problem.by_events:
+        codes = code_events(problem.dictionary, signals, problem.positive, run)
     state = WorkingSet(problem.dictionary, signals, 1.0, problem.positive, codes, run)
     if codes is None:
         converge(state, _COLD_TOL, _COLD_ROUNDS)
-    elif problem.limits is None:
+    elif problem.by_lasso:
         state.scan(1.0)
         improve(state, np.zeros(len(signals)), np.ones(len(signals)), _SWEEPS)
     state.stale[:] = True
@@ -97,8 +128,13 @@ def _centring_shifts(problem: AtomProblem, best: Iterate, batches: list[np.ndarr
     batch, codes = max(zip(batches, best.codes, strict=True), key=lambda pair: pair[0].size)
     dictionary = problem.with_atoms(best.atoms).dictionary
     residuals = batch - synthesise_sparse(dictionary, codes, batch.shape[2:])
-    extended = extend_atoms(best.atoms, residuals, codes, dictionary.stride)
-    return np.fix(centring_shifts(extended, dictionary.atom_shape) / dictionary.stride).astype(int)
+    atoms = best.atoms
+    if problem.whitener is not None:  # the last values of its atoms only echo the waveform
+        order, box = problem.whitener.order, whole_box(batch.shape[2:])
+        atoms = atoms[..., : atoms.shape[2] - order]
+        codes = codes.shifted(np.array([-order // 2])).inside(box)
+    extended = extend_atoms(atoms, residuals, codes, dictionary.stride)
+    return np.fix(centring_shifts(extended, atoms.shape[2:]) / dictionary.stride).astype(int)
 
 
 def _jump(
@@ -115,7 +151,7 @@ def _jump(
         atoms[replaced] = pick_atoms(pool, atoms[~replaced], replaced.sum(), problem.positive, rng)
     kept = (codes.select(~replaced[codes.atoms]) for codes in start.codes)
     moved = [z.shifted(-shifts[z.atoms]).inside(whole_box(z.shape[2:])) for z in kept]
-    return project(atoms, problem.rank1), moved
+    return problem.project(atoms), moved
 
 
 def learn_atoms(
@@ -130,16 +166,20 @@ def learn_atoms(
 
     Momentum and jumps may go uphill; what does not pay off is taken back.
     """
-    rank1 = problem.rank1
-    previous = project(problem.dictionary.atoms, rank1)
+    project = problem.project
+    previous = project(problem.dictionary.atoms)
     best = current = code_batches(problem.with_atoms(previous), batches, [], mapper)
     checked, n_failed_jumps = np.inf, 0
     deadline: int | None = None  # the round by which the last jump must pay off
+    if problem.by_events:  # sorting them into kinds was the first round
+        max_rounds -= 1
+        yield best
     for done in range(1, max_rounds + 1):
-        stepped = improve_atoms(current.atoms, current.statistics, rank1)
-        atoms = project(stepped + _MOMENTUM * (stepped - previous), rank1) if done > 2 else stepped
+        stepped = improve_atoms(current.atoms, current.statistics, project)
+        atoms = project(stepped + _MOMENTUM * (stepped - previous)) if done > 2 else stepped
         previous, codes = stepped, current.codes
-        if done == 1 or (done % _JUMP_EVERY == 0 and done + _JUMP_EVERY <= max_rounds + 1):
+        is_due = done == 1 or (done % _JUMP_EVERY == 0 and done + _JUMP_EVERY <= max_rounds + 1)
+        if is_due and not problem.by_events:
             usage, gain = best.statistics.usage, checked - best.objective
             stalled, checked = gain <= _STALL * best.objective, best.objective
             may_jump = n_failed_jumps < _MAX_FAILED_JUMPS
@@ -160,10 +200,10 @@ def learn_atoms(
         current = code_batches(problem.with_atoms(atoms), batches, codes, mapper)
         if current.objective <= best.objective:
             best, deadline = current, None
-        elif done == deadline or (deadline is None and problem.limits is None):
+        elif done == deadline or (deadline is None and problem.by_lasso):
             n_failed_jumps += deadline is not None
             current, deadline = best, None
-            previous = improve_atoms(best.atoms, best.statistics, rank1)
+            previous = improve_atoms(best.atoms, best.statistics, project)
         yield best
 
 
@@ -179,18 +219,18 @@ def update_online(
     atoms = problem.dictionary.atoms
     pool = candidate_patches(batches, atoms.shape[2:], len(atoms), rng)
     new = code_batches(problem, batches, [], mapper)
-    for _ in range(2 if problem.limits is None else 0):
+    for _ in range(2 if problem.by_lasso else 0):
         new = code_batches(problem, batches, new.codes, mapper)
     # The past fades, since its codes were found for worse atoms.
     gradient, lags = (
         (1 - share) ** 2 * old + part for old, part in zip(past, new.statistics, strict=True)
     )
     total = Statistics(gradient, lags)
-    moved = improve_atoms(atoms, total, problem.rank1)
+    moved = improve_atoms(atoms, total, problem.project)
     total = total._replace(gradient=gradient - curvature(total, moved - atoms))
-    if (dead := total.usage == 0).any():
+    if (dead := total.usage == 0).any() and not problem.by_events:
         moved = moved.copy()
-        moved[dead] = project(
-            pick_atoms(pool, moved[~dead], dead.sum(), problem.positive, rng), problem.rank1
+        moved[dead] = problem.project(
+            pick_atoms(pool, moved[~dead], dead.sum(), problem.positive, rng)
         )
     return new._replace(atoms=moved, statistics=total)

@@ -1,38 +1,21 @@
-"""From raw batches to learned atoms: cleaning, starts and restarts."""
+"""Where learning starts, and the best of several runs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._models.patches.spams import learn_patch_dictionary
-from ..._ops.baseline import clean_for_learning, split_raw
 from ..._ops.convolution import as_matrix, unit_norm
 from ..._ops.cosines import cosine_atoms
-from ..._ops.geometry import Shape
 from ..._ops.patches import spread_patches
 from ..._ops.threads import Mapper, Progress
 from .alternation import AtomProblem, Iterate, learn_atoms
 from .moves import candidate_patches, pick_atoms
 
 _MAX_ROUNDS = 60  # most runs stall before it
+_EVENT_ROUNDS = 3  # mean waveforms only have to shed their neighbours
 _SPAMS_PATCHES, _SPAMS_BATCHES = 20_000, 50
-
-
-class TrainingSet(NamedTuple):
-    """Batches without baseline, in which artefacts have become NaN."""
-
-    batches: list[np.ndarray]
-    peak: float  # the usual largest magnitude
-    scale: float  # the usual largest norm of a patch
-
-
-def prepare_training(
-    batches: list[np.ndarray], atom_shape: Shape, boundary: str, baseline: str | None
-) -> TrainingSet:
-    """Make batches fit to learn from."""
-    details = [split_raw(batch, atom_shape, boundary, baseline)[0] for batch in batches]
-    return TrainingSet(*clean_for_learning(details, atom_shape))
 
 
 def _starting_atoms(
@@ -76,7 +59,8 @@ def learn_dictionary(
     progress: Progress = lambda rounds, total: rounds,
 ) -> tuple[Iterate, list[float]]:
     """The best of ``n_init`` runs, and its objectives. The problem's atoms give only a shape."""
-    shape, max_rounds = problem.dictionary.atoms.shape, max_rounds or _MAX_ROUNDS
+    shape = problem.dictionary.atoms.shape
+    max_rounds = max_rounds or (_EVENT_ROUNDS if problem.by_events else _MAX_ROUNDS)
     pool = candidate_patches(batches, shape[2:], shape[0], rng)
     runs = []
     for _ in range(n_init):

@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 from ..._ops.geometry import spatial_axes
 from ..._ops.patches import spread_patches
 from ..._ops.pyramid import pair_means, pair_sums, repeat_pairs
+from .interference import find_interference
 from .patches import MAD_TO_STD, is_large, standardise
 
 _MAX_STRAYS = 0.2  # the share of the values outside a mask that may equal it
@@ -194,19 +195,22 @@ def find_stripes(plane: np.ndarray, axis: int) -> np.ndarray | None:
 
 
 def repair(signals: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Images and volumes less their outliers and stripes: a copy in ``dtype``, if they have any.
+    """Signals less their outliers, stripes or hum: a copy in ``dtype``, if they have any.
 
-    In a recording, a value that stands alone may be the very event that is sought.
+    Recordings keep their outliers, which may be the very events that are sought.
     """
     shape, repaired = signals.shape[2:], signals
-    if len(shape) == 1 or not is_large(shape):
+    if not is_large(shape):
         return signals
     for index in np.ndindex(signals.shape[:2]):
         planes, origins, units = standardise(signals[index][None, None])
         plane, unit = np.ascontiguousarray(planes[0, 0]), units.item()
-        places, better = find_outliers(plane)
-        plane.flat[places] = better
-        stripes = [find_stripes(plane, axis) for axis in range(len(shape))]
+        if len(shape) == 1:
+            places, stripes = np.empty(0, int), [find_interference(plane)]
+        else:
+            places, better = find_outliers(plane)
+            plane.flat[places] = better
+            stripes = [find_stripes(plane, axis) for axis in range(len(shape))]
         offsets = [offset for offset in stripes if offset is not None]
         if repaired is signals and (len(places) or offsets):
             repaired = signals.astype(dtype)

@@ -9,6 +9,7 @@ from ..._ops.geometry import Shape
 from ..._ops.pyramid import repeat_pairs
 from ..._ops.tiles import Box
 from . import patches, spectrum
+from .interference import cap_levels
 from .level import Curve
 from .plane import Plane, measure_plane
 
@@ -18,6 +19,7 @@ _USUAL_CONTRAST, _HIGH_CONTRAST = 100, 400  # a scene's variance over its noise'
 # Channels within these ratios share one level. A camera mixes the noise of its colours.
 _SAME_LEVEL, _SAME_PHOTO_LEVEL = 1.25, 5.0
 _WHITE_BANDS = (0.8, 1.25)  # the second finest band's power, over the finest one's
+_MIN_LINE = 128  # positions; a shorter recording has too few moments to show a lull
 _MAX_MIXED_CHANNELS = 4  # sensors mix the noise of a few colours, not that of many bands
 
 
@@ -164,8 +166,7 @@ def _measure_sample(sample: np.ndarray, missing: np.ndarray | None) -> tuple[np.
     return std, traits._replace(variance=variance, curves=curves)
 
 
-def measure_noise(signals: np.ndarray, missing: np.ndarray | None = None) -> Noise:
-    """The noise of `repair`ed signals, whose ``missing`` values have been filled."""
+def _measure_levels(signals: np.ndarray, missing: np.ndarray | None) -> Noise:
     shape = signals.shape[2:]
     if patches.is_large(shape):
         gaps = [None] * len(signals) if missing is None else missing
@@ -179,3 +180,19 @@ def measure_noise(signals: np.ndarray, missing: np.ndarray | None = None) -> Noi
     if missing is not None:
         variances /= np.maximum(1 - missing.reshape(*units.shape, -1).mean(axis=-1), 0.1)
     return white_noise(_share_level(np.sqrt(variances) * units, _SAME_LEVEL))
+
+
+def measure_noise(signals: np.ndarray, missing: np.ndarray | None = None) -> Noise:
+    """The noise of `repair`ed signals, whose ``missing`` values have been filled."""
+    noise = _measure_levels(signals, missing)
+    if signals.ndim > 3 or signals.shape[2] < _MIN_LINE or missing is not None:
+        return noise
+    planes, _, units = patches.standardise(signals)
+    measured = noise.std / np.where(units > 0, units, 1)
+    are_counts = np.array([any(traits.curves) for traits in noise.traits])
+    levels = cap_levels(planes, measured, are_counts)
+    is_lower = levels < measured
+    traits = [
+        Traits() if own.any() else old for own, old in zip(is_lower, noise.traits, strict=True)
+    ]
+    return Noise(np.where(is_lower, levels * units, noise.std), traits)

@@ -171,6 +171,8 @@ def fit_mixture(bands: list[Bands], shape: Shape, variance: float) -> np.ndarray
     if not known[0].any():
         return mixture
     finest = powers[0][known[0]][-1]
+    if len(shape) == 1:  # in a recording, whatever is smooth may be signal
+        return finest * np.eye(len(BLURS))[0]
     errors = powers[known]  # each band is known to within a share of itself
     if finest < powers[0][known[0]][-2:][0] / 2:
         # Resizing and compression cut off more steeply than any blur, which must not rule the fit.
@@ -182,8 +184,6 @@ def fit_mixture(bands: list[Bands], shape: Shape, variance: float) -> np.ndarray
     system = np.vstack([relative / sizes, cost])
     weights = optimize.nnls(system, np.append(powers[known] / errors, 0), maxiter=1000)[0]
     mixture += (weights / sizes * finest)[: len(BLURS)]
-    if len(shape) == 1:  # in a recording, whatever is smooth may be signal
-        mixture[np.greater(BLURS, 1)] = 0
     is_minor = mixture[_N_NARROW:].sum() < _MAX_WIDE_SHARE * variance
     mixture[_N_NARROW:] *= is_minor and finest < _MAX_WHITE_FLOOR * mixture.sum()
     return mixture if finest < _MIN_WHITE_POWER * mixture.sum() else finest * np.eye(len(BLURS))[0]

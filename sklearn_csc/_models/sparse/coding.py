@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ..._ops.arrays import as_floats
-from ..._ops.baseline import block_peaks, find_artefacts, split_raw, usual_largest
+from ..._ops.arrays import as_floats, compute_dtype
+from ..._ops.baseline import split_raw
+from ..._ops.convolution import as_matrix, unit_norm
 from ..._ops.sparse import Codes
 from ..._ops.threads import Runner
 from ..._ops.tiles import Tile, map_tiles, split_tiles
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import L1
 from ..._problem.solvers import fit_gain
+from ..events.recordings import HALO, TILE_VALUES
+from ..events.survey import Background, examine_batch
 from ..report import Report, make_report
-from .events import merge_events
 from .greedy import Limits, solve_greedily
 from .lasso import solve_by_tiles
 from .working_set import synthesise_sparse
@@ -38,9 +39,12 @@ class BatchCoder(NamedTuple):
     max_rounds: int
     limits: Limits
     baseline: str | None
+    background: Background | None  # if the error is weighed by it. The penalty is then relative.
 
     def codes(self, batch: np.ndarray, run: Runner) -> tuple[Codes, Report]:
-        return self._solve(batch, partial(self._detail, run=run), run)
+        if self.background is not None:
+            return self._weigh(batch, None, run)
+        return self._solve(batch, lambda part: self._split(part, run)[0], run)
 
     def rows(self, batch: np.ndarray, run: Runner) -> tuple[sparse.csr_matrix, Report]:
         codes, report = self.codes(batch, run)
@@ -53,28 +57,9 @@ class BatchCoder(NamedTuple):
         return pooled / (math.prod(codes.shape[2:]) if how == "mean" else 1), report
 
     def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        detail, baseline = self._split(batch, run)
-        approximation, report = self._approximate(detail, run)
+        approximation, baseline, report = self._approximate(batch, run)
         approximation += baseline
         return approximation, report
-
-    def events(
-        self, batch: np.ndarray, run: Runner, usual_peak: float, least: float | None
-    ) -> tuple[Codes, Report]:
-        atoms = self.dictionary.atoms
-
-        def without_artefacts(part: np.ndarray) -> np.ndarray:
-            detail = self._detail(part, run)
-            peaks = np.maximum(usual_peak, usual_largest(block_peaks(detail, atoms.shape[2:])))
-            spikes = find_artefacts(detail, peaks)
-            return detail if spikes is None else np.where(spikes, np.nan, detail)
-
-        codes, report = self._solve(batch, without_artefacts, run)
-        # Thresholded neighbours repeat one response; those of a solver share it.
-        events = merge_events(codes, self.dictionary, self.algorithm != "threshold")
-        events = events._replace(values=self.penalty.unshrink(events.values))
-        is_strong = np.abs(events.values) >= (2 * self.penalty.beta if least is None else least)
-        return events.select(is_strong), report
 
     def prediction_error(
         self, batch: np.ndarray, run: Runner
@@ -82,8 +67,9 @@ class BatchCoder(NamedTuple):
         """The squared error on hidden values, and their energy."""
         order = np.random.default_rng(0).permutation(batch[0].size).reshape(batch.shape[1:])
         hidden = order < math.ceil(_HIDDEN_SHARE * order.size)
-        detail, baseline = self._split(np.where(hidden, np.nan, as_floats(batch)), run)
-        approximation, report = self._approximate(detail, run)
+        approximation, baseline, report = self._approximate(
+            np.where(hidden, np.nan, as_floats(batch)), run
+        )
         truth = (batch - baseline)[:, hidden].astype(float)
         return (np.nansum((truth - approximation[:, hidden]) ** 2), np.nansum(truth**2)), report
 
@@ -96,8 +82,34 @@ class BatchCoder(NamedTuple):
             run,
         )
 
-    def _detail(self, batch: np.ndarray, run: Runner) -> np.ndarray:
-        return self._split(batch, run)[0]
+    def _weigh(
+        self, batch: np.ndarray, parts: np.ndarray | None, run: Runner
+    ) -> tuple[Codes, Report]:
+        """Code whitened recordings with whitened atoms, and return to the data's own units.
+
+        ``parts`` receives the detail and the baseline.
+        """
+        atoms, (size,) = self.dictionary.atoms, self.dictionary.atom_shape
+
+        def code_tile(part: np.ndarray, tile: Tile) -> tuple[Codes, float]:
+            recording = examine_batch(as_floats(part), atoms, self.background)
+            (detail, baseline), whitener = recording.split(), recording.whitener
+            if parts is not None:
+                pair = np.where(recording.missing, np.nan, detail), baseline
+                parts[..., tile.inner[0]] = np.stack(pair)[..., tile.kept[0]]
+            scales, whitened = recording.scales(), whitener.forward(atoms)
+            coder = self._replace(dictionary=Dictionary(unit_norm(whitened)))
+            codes, report = coder._solve(recording.whiten(detail) / scales, np.asarray, run)
+            norms = np.linalg.norm(as_matrix(whitened, np.dtype(float)), axis=1)
+            factors = scales[codes.samples, 0, codes.positions[:, 0]] / norms[codes.atoms]
+            codes = codes._replace(values=(codes.values * factors).astype(detail.dtype))
+            placed = codes.shifted(np.array([-whitener.order // 2]))
+            return placed.inside(tile.kept).kept_by(tile), report.gap
+
+        tiles = split_tiles(batch.shape[2:], TILE_VALUES // batch.shape[1], HALO * size)
+        found, gaps = zip(*map_tiles(code_tile, batch, tiles), strict=True)
+        codes = Codes.join(list(found), batch.shape[2:])
+        return codes, make_report(batch, len(codes.values) > 0, max(gaps))
 
     def _solve(self, batch: np.ndarray, prepare: Preparer, run: Runner) -> tuple[Codes, Report]:
         """Code ``prepare(batch)``. The lasso prepares a huge sample one tile at a time."""
@@ -121,13 +133,21 @@ class BatchCoder(NamedTuple):
         tiles = split_tiles(shape, limit, dictionary.reach, wraps=dictionary.wraps)
         return Codes.join(map_tiles(code_tile, detail, tiles, run), shape)
 
-    def _approximate(self, detail: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        codes, report = self._solve(detail, np.asarray, run)
+    def _approximate(
+        self, batch: np.ndarray, run: Runner
+    ) -> tuple[np.ndarray, np.ndarray | int, Report]:
+        """``D z`` and the baseline."""
+        if self.background is None:
+            detail, baseline = self._split(batch, run)
+            codes, report = self._solve(detail, np.asarray, run)
+        else:
+            detail, baseline = parts = np.empty((2, *batch.shape), compute_dtype(batch.dtype))
+            codes, report = self._weigh(batch, parts, run)
         approximation = synthesise_sparse(self.dictionary, codes, detail.shape[2:])
         if self.algorithm == "threshold":  # overlapping atoms count a feature many times over
             seen = np.where(np.isnan(detail), 0, approximation)
             approximation = fit_gain(approximation, seen, np.nan_to_num(detail))
-        return approximation, report
+        return approximation, baseline, report
 
 
 def decode_batch(dictionary: Dictionary, batch: Any, run: Runner) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Events: what stands out of a background, and recurs."""
