@@ -118,6 +118,13 @@ def test_faint_noise_is_not_made_worse(rng):
     assert np.std(denoise(PHOTO + rng.normal(0, 0.1, PHOTO.shape), 0.1) - PHOTO) < 0.102
 
 
+def test_a_jpeg_whose_flattest_blocks_have_lost_all_fine_detail_still_has_noise(rng):
+    scene = np.full((256, 256), 200.0)
+    noisy = scene + ndimage.gaussian_filter(rng.normal(0, 8, scene.shape), 1)
+    noisy[:96] = 200 + np.cos(np.pi * (np.arange(256) % 8 + 0.5) / 8)  # one cosine to a block
+    assert estimate_noise(np.rint(noisy)) > 0.1
+
+
 def test_no_structure_is_drawn_in_noise(rng):
     assert denoise(rng.standard_normal((200, 200)), 0.8).std() < 0.1
 

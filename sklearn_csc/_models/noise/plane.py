@@ -12,7 +12,7 @@ from .patches import Patches, has_noise, patch_shape, standardise, take_patches,
 
 _MIN_QUIET_SHARE = 0.01  # of the patches
 _MAX_SILENT_SHARE = 0.1  # of the sample; with more, the level has many sharp edges
-_RAMP_RATIO = 1e-9  # the finest band over the coarsest: below this, the plane is a drawn ramp
+_RAMP_RATIO = 1e-9  # of the finest cosines to the coarsest: below it, the plane is a drawn ramp
 _MAX_SKEW = 1.2  # of the power from a mean, over that from a median
 _LEAST_VARIANCE = 1e-4  # relative; zero is kept for masks
 _FEW_GAPS, _BEST_SHARE = 0.1, 0.2  # a share of a patch's values, and one of the patches
@@ -102,7 +102,9 @@ def measure_plane(values: np.ndarray, missing: np.ndarray | None) -> Plane | Non
         return None
     spread = float(plane.var())
     bands = [spectrum.measure_bands(patches.cosines[~patches.dead], shape) for patches in scales]
-    if bands[0].powers[-1] < _RAMP_RATIO * bands[0].powers[0]:
+    # Not of the flattest patches alone: compression leaves those with no fine cosines at all.
+    finest_power = np.median(np.square(scales[0].cosines[~scales[0].dead][:, -3:]).sum(axis=1))
+    if finest_power < _RAMP_RATIO * bands[0].powers[0]:
         return None
     mixture, is_plain, curve = spectrum.fit_mixture(bands, shape, spread), False, None
     if not mixture[1:].any():
