@@ -6,9 +6,9 @@
 and the same for colour and colour_blind. DATA holds grey/Train400 and colour/CBSD432. A blind
 model starts from the weights for white noise in WEIGHTS. The output file is also the checkpoint:
 pass --resume to go on from it. WEIGHTS is the package's own folder, sklearn_csc/_weights, since
-simulating a camera uses the weights for white noise. The shipped blind models took their updates
-in two or three runs, the later ones with --resume, a new seed, a lower rate and a fuller
-simulation, so a fresh run will come close to them, but not match them.
+simulating a camera uses the weights for white noise. The shipped colour_blind took its updates
+in three runs, the later ones with --resume, a new seed, a lower rate and a fuller simulation, so a
+fresh run will come close to it, but not match it.
 """
 
 import argparse
@@ -26,7 +26,7 @@ RUNS = {  # updates, and the rate
     "grey": (24_000, 0.6),
     "colour": (10_000, 0.7),
     "grey_blind": (45_000, 0.5),
-    "colour_blind": (45_000, 0.5),
+    "colour_blind": (18_500, 0.5),  # 45,000 gain 0.07 dB on cameras, and change clean photos more
 }
 N_SIMULATED = {"grey": 7000, "colour": 2400}  # few enough for fit to read them whole
 
