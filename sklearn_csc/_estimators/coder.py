@@ -59,6 +59,13 @@ _EVENT_RULES = {
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
 
 
+def _blank_atoms(n_atoms: int, shape: Shape, signals: Signals) -> np.ndarray:
+    """Zeros, unless the statistics of learning so many atoms cannot fit in memory."""
+    lags = (n_atoms, n_atoms, *(2 * size - 1 for size in shape))
+    check_fits((6, *lags), signals.dtype, "Lower n_components or atom_size.")
+    return np.zeros((n_atoms, signals.n_channels, *shape), signals.dtype)
+
+
 class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     """Explain signals, images or volumes as sparse sums of shifted atoms.
 
@@ -415,9 +422,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                     _AUTO_COMPONENTS[signals.rank - 1],
                     2 * signals.n_channels * math.prod(shape) - 1,
                 )
-            lags = (n_atoms, n_atoms, *(2 * size - 1 for size in shape))
-            check_fits((6, *lags), signals.dtype, "Lower n_components or atom_size.")
-            return np.zeros((n_atoms, signals.n_channels, *shape), signals.dtype)
+            return _blank_atoms(n_atoms, shape, signals)
         atoms = read_atoms(given, self.channel_axis, name)
         check_atoms_match(signals, atoms.shape, f"each atom of {name}")
         choose_atom_shape(atoms.shape[2:], signals, _AUTO_ATOM, f"the atom_size of {name}")
@@ -438,7 +443,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         )
         draw = partial(signals.draw, max_positions=self.max_positions, rng=rng)
         training, size = prepare_recordings(draw, atoms, wishes, rng)
-        return np.zeros((*atoms.shape[:2], size), atoms.dtype) if wishes.size else atoms, training
+        return _blank_atoms(len(atoms), (size,), signals) if wishes.size else atoms, training
 
     def _prepare(
         self, signals: Signals, atoms: np.ndarray, rng: np.random.Generator

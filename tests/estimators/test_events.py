@@ -198,6 +198,13 @@ def test_a_faint_beat_counts_where_a_steady_rhythm_lacks_one(rng):
     assert_found(search(x, 1, 80)[1], TIMES, 3)
 
 
+def test_chance_overlaps_are_no_kind_of_their_own(rng):
+    times = rng.choice(100_000, 400, replace=False)
+    coder, events = search(train(times, length=100_000) + rng.normal(0, 0.02, 100_000))
+    assert len(coder.components_) == 1 and coder.atom_size_ < 60
+    assert 0.93 * 400 < len(events.atom) <= 400
+
+
 def test_a_crowd_of_events_is_no_burst_of_noise(rng):
     times = np.concatenate([start + rng.integers(30, 45, 12).cumsum() for start in T[500::2500]])
     coder, events = search(x := train(times, WAVE) + rng.normal(0, 0.02, len(T)), 1, 28)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._models.events.cutouts import Cutouts, best_matches
 from ..._models.events.faults import MIN_RECURRENCES
@@ -21,6 +22,7 @@ _SEPARATE = 1.75  # the members' median margin over its spread; half of one kind
 _LEAST_MARGIN = 0.03  # of a peak's energy; shifts of under one position give about as much
 _DOUBTFUL = 0.25  # of its loss counts for a cluster that is no kind of its own
 _EXPLAINED = 0.7  # of the peaks' energy; with less, they are not a few waveforms
+_PARTS, _COMPOSITE = 4, 0.03  # shifted atoms, and the share of a waveform that they leave
 _MAX_SHIFT = 0.3  # of an atom, so that the middle of an event stays well inside it
 
 
@@ -154,11 +156,35 @@ def draw_events(recordings: list[Recording], rng: np.random.Generator, least: fl
     return Drawn(events, cutouts, np.concatenate([own.contrasts for own in events]))
 
 
+def _is_composite(waveform: np.ndarray, parts: np.ndarray) -> bool:
+    """Whether a few shifted parts, chosen greedily, add up to a unit-norm waveform."""
+    size, target = waveform.shape[1], waveform.ravel()
+    padded = np.pad(parts, [(0, 0), (0, 0), (size,) * 2])
+    shifted = sliding_window_view(padded, size, 2).swapaxes(1, 2).reshape(-1, target.size)
+    chosen, left = [], target
+    for _ in range(_PARTS):
+        chosen.append(shifted[np.abs(shifted @ left).argmax()])
+        basis = np.transpose(chosen)
+        left = target - basis @ np.linalg.lstsq(basis, target)[0]
+    return bool(left @ left < _COMPOSITE)
+
+
+def _without_overlaps(atoms: np.ndarray, shares: np.ndarray, survey: Survey) -> np.ndarray:
+    """Events at random times overlap now and then, and such pairs can look like a rare kind."""
+    n_peaks = sum(len(recording.peaks.sizes) for recording in survey.recordings)
+    n_positions = sum(recording.signals[:, 0].size for recording in survey.recordings)
+    is_rare = shares < min(n_peaks * survey.size / n_positions, shares[0] / 2)
+    even = unit_norm(survey.background.whitener.mix(atoms))
+    pairs = zip(even, is_rare, strict=True)
+    return atoms[[not (rare and _is_composite(atom, even[~is_rare])) for atom, rare in pairs]]
+
+
 def mean_waveforms(
     survey: Survey,
     whitened: list[np.ndarray],
     counts: range,
     positive: bool,
+    is_regular: bool,
     rng: np.random.Generator,
 ) -> np.ndarray | None:
     """An atom for each kind, the most common first; None if no few kinds explain the peaks."""
@@ -184,6 +210,8 @@ def mean_waveforms(
     starts = margin - centring_shifts(steady, (size,))[:, 0].astype(int)
     order = np.argsort(-members, kind="stable")[: np.count_nonzero(members)]
     atoms = unit_norm(windows_at(wide, order, starts[order], size))
+    if not is_regular:
+        atoms = _without_overlaps(atoms, members[order] / members.sum(), survey)
     # Atoms beyond the kinds start as copies, a little apart.
     copies = atoms[np.arange(counts[0] - len(atoms)) % len(atoms)]
     return unit_norm(np.concatenate([atoms, copies * rng.uniform(0.9, 1.1, copies.shape)]))

@@ -18,7 +18,7 @@ _NOTABLE = 0.3  # of the typical event
 _PAIRED, _TIGHT = 0.3, 1.3  # a share of the gaps that lie within that ratio of each other
 _SHORT = 0.7  # of the other gaps
 _MOST_ALIKE, _ONE_SHAPE = 0.3, 0.75  # a share of the events, and of their energy that must agree
-_FAINT, _SURE = 0.05, 4  # a share of the mean waveform's peak, and its standard errors
+_FAINT, _SURE = 0.08, 4  # a share of the mean waveform's peak, and its standard errors
 _STEADY = 0.5  # the mean's square over the events' own variance; neighbours come and go
 _ROOM, _CROWDING = 2, 0.8  # times the events' length, and times a short gap between them
 _REGULAR = 0.45  # a short gap over a usual one; events at random give 0.32
@@ -86,7 +86,7 @@ def _length(survey: Survey, drawn: Drawn, size: int) -> int:
     if np.median(kinds.fits[is_alike]) < _ONE_SHAPE:
         return 0
     whitener = survey.background.whitener
-    whitened = [r._replace(size=size).clean_detail() for r in survey.recordings]
+    whitened = [r._replace(size=size).whitened_detail() for r in survey.recordings]
     wide = whitener.mix(kinds.aligned(drawn.waveforms(whitened, size, whitener), size)[is_alike])
     wide -= np.median(wide, axis=2, keepdims=True)
     energies, variances = np.square(wide.mean(axis=0)).sum(axis=0), wide.var(axis=0).sum(axis=0)

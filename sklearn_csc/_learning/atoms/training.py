@@ -63,7 +63,7 @@ def prepare_unweighed(batches: list[np.ndarray], survey: Survey) -> TrainingSet:
     faults = [recording.faults | _is_burst(recording, usual) for recording in recordings]
     if sum(map(np.count_nonzero, faults)) < _MOST_FAULTS * sum(map(np.size, faults)):
         pairs = zip(recordings, faults, strict=True)
-        batches = [np.where(r.missing | flags, np.nan, r.signals) for r, flags in pairs]
+        batches = [np.where(r.missing | flags, np.nan, r.signals + r.hum) for r, flags in pairs]
     training = prepare_training(batches, (survey.size,), "zero", "auto")
     return training._replace(background=background._replace(contrast=0.0))
 
@@ -103,6 +103,7 @@ def prepare_recordings(
     extent = measure_extent(draw((LONG_TRIAL,)), rng)
     # Weak events go unseen at first, and the gaps between the others then seem too long.
     sizes = [extent.size, extent.size // 2] if extent and wishes.size else [size]
+    is_regular, length = (extent.is_regular, extent.length) if extent else (False, 0)
     varied = None
     for size in sizes:
         span = extent.size if extent and not wishes.size else size
@@ -110,18 +111,12 @@ def prepare_recordings(
         survey = examine(batches, size, atoms=known, span=span)
         if not survey.background.contrast:
             continue
-        if (
-            extent
-            and extent.is_regular
-            and known is None
-            and extent.length > _CUT * size
-            and span > size
-        ):
+        if is_regular and known is None and length > _CUT * size and span > size:
             survey = survey._replace(background=survey.background._replace(reach=_REACH * span))
         whitened, kinds = survey.whitened_details(), None
         if wishes.kinds:
             counts = range(1 if wishes.n_atoms else len(atoms), len(atoms) + 1)
-            kinds = mean_waveforms(survey, whitened, counts, wishes.positive, rng)
+            kinds = mean_waveforms(survey, whitened, counts, wishes.positive, is_regular, rng)
         if kinds is not None or not wishes.kinds:
             return prepare_weighed(survey, whitened)._replace(kinds=kinds), size
         if survey.background.contrast > _PROMINENT:

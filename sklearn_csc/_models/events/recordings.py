@@ -10,7 +10,7 @@ from ..._ops.blocks import repeat_blocks
 from ..._ops.geometry import Shape
 from ..._ops.threads import run_serially
 from ..noise.background import Whitener, false_alarm_level
-from ..noise.interference import remove_hum
+from ..noise.interference import find_hum
 from .faults import mend
 from .peaks import Loudness, Peaks, find_peaks, typical_sizes
 
@@ -50,6 +50,7 @@ class Recording(NamedTuple):
 
     signals: np.ndarray  # finite, and smooth across what is missing
     steps: np.ndarray | int  # what was taken out to make them so
+    hum: np.ndarray | int  # taken out as well
     missing: np.ndarray  # gaps and faults
     faults: np.ndarray
     size: int
@@ -65,9 +66,12 @@ class Recording(NamedTuple):
     ) -> "Recording":
         missing = np.isnan(batch) | faults
         signals, steps = mend(batch, missing, size)
-        whitened = whitener.whiten(rough := rough_detail(signals, size), missing)
+        if np.ndim(hum := find_hum(rough := rough_detail(signals, size), missing, whitener.taps)):
+            signals, steps = mend(batch - hum, missing, size)
+            rough = rough_detail(signals, size)
+        whitened = whitener.whiten(rough, missing)
         found = find_peaks(whitened, size, whitener.freedom)
-        return cls(signals, steps, missing, faults, size, whitener, rough, whitened, *found)
+        return cls(signals, steps, hum, missing, faults, size, whitener, rough, whitened, *found)
 
     @property
     def events(self) -> Peaks:
@@ -88,9 +92,8 @@ class Recording(NamedTuple):
     def whiten(self, detail: np.ndarray) -> np.ndarray:
         return self.whitener.whiten(detail, self.missing)
 
-    def clean_detail(self) -> np.ndarray:
-        """Whitened, and without hum: what waveforms are learned from."""
-        return self.whiten(remove_hum(self.split()[0], self.missing, self.whitener.taps))
+    def whitened_detail(self) -> np.ndarray:
+        return self.whiten(self.split()[0])
 
     def scales(self) -> np.ndarray:
         """What ``beta`` multiplies at each whitened position: an event's size, or the noise's."""

@@ -15,6 +15,7 @@ _PASSES = 3  # a large fault hides smaller ones
 _OUTSIZE = 5  # times the typical event
 _ABRUPT = 0.97  # the correlation with one wrong value, or with a step
 _WILD = 30  # times the other events: an abrupt peak that large is a fault even if it recurs
+_FEW = 0.25  # of the peaks within a factor of two in size
 _LULLS = 0.03  # of the blocks
 _UNMISTAKABLE = 4  # false-alarm levels
 
@@ -45,7 +46,7 @@ class Survey(NamedTuple):
         return self.recordings[0].size
 
     def whitened_details(self) -> list[np.ndarray]:
-        return [recording.clean_detail() for recording in self.recordings]
+        return [recording.whitened_detail() for recording in self.recordings]
 
 
 def _as_seen(atoms: np.ndarray, whitener: Whitener) -> np.ndarray:
@@ -70,6 +71,11 @@ def _judge_peaks(
     recur = cutouts.recur(MIN_RECURRENCES) if pooled else np.zeros(len(cutouts.pieces), bool)
     is_abrupt = cutouts.likeness_by_channel(_abrupt_shapes(size, whitener)) > _ABRUPT
     contrasts = np.concatenate([own.contrasts for own in peaks])
+    # Among many bursts of noise a few look alike by chance, but most of their size do not.
+    order = np.argsort(contrasts)
+    first, last = np.searchsorted(contrasts[order], np.outer([1 / 2, 2], contrasts))
+    counts = np.append(0, np.cumsum(recur[order]))
+    recur &= counts[last] - counts[first] > _FEW * (last - first)
     if len(others := contrasts[recur & ~is_abrupt]) >= MIN_RECURRENCES:
         recur &= ~is_abrupt | (contrasts < _WILD * typical_size(others))
     if atoms is not None:

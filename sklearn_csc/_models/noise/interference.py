@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage, signal, special
 
+from ..._ops.blocks import known_quantile
 from ..._ops.tiles import Tile, map_tiles, split_tiles
 from .background import frame_powers
 
@@ -23,7 +24,8 @@ _UNSTEADY = 3  # the mean power over the steady one, at the frequencies that eve
 _OVERLAP = 4  # frames at each position
 _WARY = 1.5  # times the noise's power, so that its chance peaks go too
 _WINDOW, _SEGMENT = 12, 256  # positions: a lull, and a stretch that should hold one
-_NOTCH, _TONE = 0.5, 2048  # decades of gain, and positions over which a tone keeps its phase
+_OUTLYING = 5  # times the median magnitude; events and glitches are clipped there
+_NOTCH, _TONE = 0.8, 2048  # decades of gain, and positions over which a tone keeps its phase
 _TROUGH = 32  # positions in a frame that looks for a quiet band
 _LULL = 6  # times less variance than the level; white noise stays within 2
 
@@ -98,27 +100,38 @@ def find_interference(line: np.ndarray) -> np.ndarray | None:
     return found if found.any() else None
 
 
-def remove_hum(detail: np.ndarray, missing: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Recordings less the steadiest tone in each notch of a whitening filter.
+def _strongest_tone(lines: np.ndarray, near: float, width: float) -> np.ndarray:
+    """Each sample's complex wave at its strongest frequency in a band."""
+    size = fft.next_fast_len(2 * lines.shape[2], real=True)
+    first, last = (max(round(size * (near + side * width / 2)), 0) for side in (-1, 1))
+    powers = np.square(np.abs(fft.rfft(lines, size)[..., first : last + 1]), dtype=float).sum(
+        axis=1
+    )
+    cycles = np.outer((first + powers.argmax(axis=1)) / size, np.arange(lines.shape[2]))
+    return np.exp(2j * np.pi * cycles)[:, None]
 
-    The filter leaves enough of a strong hum for it to show in the mean of a few events.
+
+def find_hum(detail: np.ndarray, missing: np.ndarray, taps: np.ndarray) -> np.ndarray | int:
+    """The steady tone in each deep notch of a whitening filter.
+
+    The filter leaves enough of a strong hum for it to show in mean waveforms and in the baseline.
     """
     depths = -np.log10(np.abs(fft.rfft(taps, 8 * len(taps))) + 1e-12)
     notches = signal.find_peaks(depths, prominence=_NOTCH)[0] / (8 * len(taps))
-    times, hertz = np.arange(detail.shape[2]), fft.rfftfreq(2 * detail.shape[2])
-    observed, cleaned = (~missing).astype(float), detail.copy()
+    if not len(notches) or detail.shape[2] < _SEGMENT:
+        return 0
+    limits = _OUTLYING * known_quantile(np.abs(np.where(missing, np.nan, detail)))[..., None]
+    left, hum = np.nan_to_num(detail.clip(-limits, limits)) * ~missing, np.zeros_like(detail)
 
     def smooth(values: np.ndarray) -> np.ndarray:
         once = ndimage.uniform_filter1d(values, _TONE, mode="constant")
         return ndimage.uniform_filter1d(once, _TONE, mode="constant")
 
+    shares = np.maximum(smooth(1.0 - missing), 1e-3)
     for notch in notches:
-        powers = np.square(np.abs(fft.rfft(cleaned * observed, 2 * len(times)))).sum(axis=(0, 1))
-        tone = hertz[(powers * (np.abs(hertz - notch) < 0.5 / len(taps))).argmax()]
-        wave = np.exp(2j * np.pi * tone * times)
-        amplitudes = smooth(cleaned * observed / wave) / np.maximum(smooth(observed), 1e-3)
-        cleaned -= 2 * (amplitudes * wave).real
-    return cleaned
+        wave = _strongest_tone(left, notch, 1 / len(taps))
+        hum += 2 * (smooth(left * wave.conj()) / shares * wave).real
+    return hum
 
 
 def _variances_in_lulls(segments: np.ndarray) -> np.ndarray:
