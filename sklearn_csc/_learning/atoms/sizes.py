@@ -18,7 +18,8 @@ _NOTABLE = 0.3  # of the typical event
 _PAIRED, _TIGHT = 0.3, 1.3  # a share of the gaps that lie within that ratio of each other
 _SHORT = 0.7  # of the other gaps
 _MOST_ALIKE, _ONE_SHAPE = 0.3, 0.75  # a share of the events, and of their energy that must agree
-_FAINT, _SURE = 0.08, 4  # a share of the mean waveform's peak, and its standard errors
+_FAINT = (0.05, 0.08)  # of the mean waveform's peak; more where neighbours come at random
+_SURE = 4  # standard errors of that mean
 _STEADY = 0.5  # the mean's square over the events' own variance; neighbours come and go
 _ROOM, _CROWDING = 2, 0.8  # times the events' length, and times a short gap between them
 _REGULAR = 0.45  # a short gap over a usual one; events at random give 0.32
@@ -75,7 +76,7 @@ def _between_events(gaps: np.ndarray) -> np.ndarray:
     return gaps
 
 
-def _length(survey: Survey, drawn: Drawn, size: int) -> int:
+def _length(survey: Survey, drawn: Drawn, size: int, faint: float) -> int:
     """Of what the most alike events have in common, within ``size``; 0 if they are not alike."""
     cutouts, larger = drawn.cutouts, np.argsort(drawn.contrasts)[3 * len(drawn.contrasts) // 4]
     kinds = assign(cutouts, cutouts.shapes()[[larger]])
@@ -91,7 +92,7 @@ def _length(survey: Survey, drawn: Drawn, size: int) -> int:
     wide -= np.median(wide, axis=2, keepdims=True)
     energies, variances = np.square(wide.mean(axis=0)).sum(axis=0), wide.var(axis=0).sum(axis=0)
     noise, top = np.quantile(variances, 0.25), energies.max()
-    floor = max(_FAINT**2 * top, _SURE**2 * noise / len(wide))
+    floor = max(faint**2 * top, _SURE**2 * noise / len(wide))
     bars = np.minimum(np.maximum(floor, _STEADY * (variances - noise)), top / 4)
     return int(np.ptp(np.flatnonzero(energies >= bars))) + 1
 
@@ -105,9 +106,10 @@ def measure_extent(batches: list[np.ndarray], rng: np.random.Generator) -> Exten
     gaps = _between_events(np.concatenate([_gaps(r, least) for r in survey.recordings]))
     # Weighted by their lengths, so that the many short gaps within events count for little.
     short, gap, usual = np.quantile(gaps, [0.1, 0.25, 0.5], weights=gaps, method="inverted_cdf")
-    drawn = draw_events(survey.recordings, rng, least)
-    if not (length := _length(survey, drawn, int(np.clip(gap, _MIN_SIZE, 8 * _TRIAL)))):
+    drawn, is_regular = draw_events(survey.recordings, rng, least), bool(short > _REGULAR * usual)
+    window = int(np.clip(gap, _MIN_SIZE, 8 * _TRIAL))
+    if not (length := _length(survey, drawn, window, _FAINT[not is_regular])):
         return None
     size = min(_ROOM * length, _CROWDING * gap) * step
     most = max(batch.shape[2] for batch in batches) // 8
-    return Extent(length * step, int(np.clip(size, _MIN_SIZE, most)), short > _REGULAR * usual)
+    return Extent(length * step, int(np.clip(size, _MIN_SIZE, most)), is_regular)
