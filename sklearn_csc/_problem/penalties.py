@@ -36,10 +36,6 @@ class L1(Penalty):
     def value(self, codes: np.ndarray) -> float:
         return float(self.beta * np.abs(codes).sum(dtype=float))
 
-    def unshrink(self, codes: np.ndarray) -> np.ndarray:
-        """What lone non-zeros would be without the penalty."""
-        return codes + self.beta * np.sign(codes)
-
 
 class PositiveL1(L1):
     """``β‖z‖₁`` with ``z ≥ 0``."""
