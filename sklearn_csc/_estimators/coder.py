@@ -13,23 +13,20 @@ from sklearn.utils import Bunch, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
+from .._inputs.atoms import is_textbook, may_weigh, read_start, read_unweighed
 from .._inputs.memory import allocate_batches, check_fits
 from .._inputs.parameters import refuse_ignored
-from .._inputs.reading import check_atoms_match, choose_atom_shape, read_atoms, read_signals
+from .._inputs.reading import read_signals
 from .._inputs.signals import Batches, Signals
 from .._learning.atoms.alternation import AtomProblem, update_online
 from .._learning.atoms.starts import learn_dictionary
 from .._learning.atoms.training import (
     TrainingSet,
-    Wishes,
-    prepare_recordings,
-    prepare_training,
-    prepare_unweighed,
     prepare_weighed,
     shows_new_events,
 )
 from .._models.events.finder import EventFinder
-from .._models.events.recordings import batch_positions, is_recording
+from .._models.events.recordings import batch_positions
 from .._models.events.survey import Background, examine
 from .._models.report import make_report
 from .._models.sparse.coding import POOLINGS, BatchCoder, decode_batch
@@ -37,7 +34,6 @@ from .._models.sparse.greedy import Limits
 from .._models.sparse.lasso import MAX_ROUNDS
 from .._models.sparse.statistics import Statistics
 from .._ops.arrays import channels_back, channels_first
-from .._ops.convolution import unit_norm
 from .._ops.geometry import Shape
 from .._problem.operators import Dictionary
 from .._problem.penalties import lasso_penalty
@@ -45,8 +41,6 @@ from .base import SignalEstimator, all_or_nothing
 from .solver_warnings import then_warn, warn_about
 from .tables import as_table, join_rows
 
-_AUTO_ATOM = (32, 8, 5)
-_AUTO_COMPONENTS = (8, 32, 16)
 _LEARNING_PARAMETERS = ("dict_init", "n_init", "rank1")
 _CODING_POSITIONS = 1 << 17  # a round has a fixed cost, which small samples share
 _EVENT_RULES = {
@@ -57,13 +51,6 @@ _EVENT_RULES = {
     "as_frame": rules.FLAG,
 }
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
-
-
-def _blank_atoms(n_atoms: int, shape: Shape, signals: Signals) -> np.ndarray:
-    """Zeros, unless the statistics of learning so many atoms cannot fit in memory."""
-    lags = (n_atoms, n_atoms, *(2 * size - 1 for size in shape))
-    check_fits((6, *lags), signals.dtype, "Lower n_components or atom_size.")
-    return np.zeros((n_atoms, signals.n_channels, *shape), signals.dtype)
 
 
 class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
@@ -208,7 +195,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         self._check_combinations()
         signals = self._read_first(X)
         rng = self._new_rng() if self.dictionary is None else np.random.default_rng(0)
-        atoms, training = self._start(signals, rng)
+        atoms, training = read_start(self, signals, rng)
         self.scale_, self.peak_ = training.scale, training.peak
         self.beta_ = float(self.beta) * (self.scale_ if self.beta_scale == "relative" else 1)
         self.background_ = training.background and training.background.flatten()
@@ -380,19 +367,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def _named_beta(self) -> float | None:
         return None if self.algorithm == "omp" else self.beta
 
-    @property
-    def _is_textbook(self) -> bool:
-        return self.beta_scale == "absolute" and self.baseline is None
-
-    def _has_background(self, signals: Signals, atom_shape: Shape) -> bool:
-        is_raw = self.baseline is not None and self.boundary == "zero"
-        return is_raw and is_recording(signals.largest_shape, atom_shape)
-
-    def _weighs(self, signals: Signals, atom_shape: Shape) -> bool:
-        """Whether the error is to be weighed by the background, should there be events."""
-        is_relative = self.beta_scale == "relative" and self.algorithm != "omp"
-        return is_relative and self._has_background(signals, atom_shape)
-
     def _check_combinations(self) -> None:
         if self.algorithm == "omp":
             refuse_ignored(self, ["beta", "positive"], 'with algorithm="omp"')
@@ -410,52 +384,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             refuse_ignored(self, ["sparse_output"], "with pooling")
         if self.channel_axis is None:
             refuse_ignored(self, ["rank1"], "without channel_axis")
-
-    def _given_atoms(self, signals: Signals) -> np.ndarray:
-        """The fixed or starting atoms, or else zeros of the right shape."""
-        name = "dict_init" if self.dictionary is None else "dictionary"
-        if isinstance(given := getattr(self, name), str):
-            shape = choose_atom_shape(self.atom_size, signals, _AUTO_ATOM)
-            n_atoms = self.n_components
-            if isinstance(n_atoms, str):
-                n_atoms = min(
-                    _AUTO_COMPONENTS[signals.rank - 1],
-                    2 * signals.n_channels * math.prod(shape) - 1,
-                )
-            return _blank_atoms(n_atoms, shape, signals)
-        atoms = read_atoms(given, self.channel_axis, name)
-        check_atoms_match(signals, atoms.shape, f"each atom of {name}")
-        choose_atom_shape(atoms.shape[2:], signals, _AUTO_ATOM, f"the atom_size of {name}")
-        rules.check_agrees("n_components", self.n_components, len(atoms), name)
-        rules.check_agrees("atom_size", self.atom_size, atoms.shape[2:], name)
-        return unit_norm(atoms)
-
-    def _start(self, signals: Signals, rng: np.random.Generator) -> tuple[np.ndarray, TrainingSet]:
-        """The given atoms or zeros of their shape, and the data to learn from."""
-        atoms = self._given_atoms(signals)
-        if not self._weighs(signals, atoms.shape[2:]):
-            return atoms, self._prepare(signals, atoms, rng)
-        wishes = Wishes(
-            size=isinstance(self.atom_size, str) and not atoms.any(),
-            n_atoms=isinstance(self.n_components, str),
-            kinds=not atoms.any() and self.dict_init == "data",
-            positive=self.positive,
-        )
-        draw = partial(signals.draw, max_positions=self.max_positions, rng=rng)
-        training, size = prepare_recordings(draw, atoms, wishes, rng)
-        return _blank_atoms(len(atoms), (size,), signals) if wishes.size else atoms, training
-
-    def _prepare(
-        self, signals: Signals, atoms: np.ndarray, rng: np.random.Generator
-    ) -> TrainingSet:
-        shape = atoms.shape[2:]
-        sample = signals.draw(shape, self.max_positions, rng)
-        if self._has_background(signals, shape):
-            return prepare_unweighed(
-                sample, examine(sample, shape[0], atoms=atoms if atoms.any() else None)
-            )
-        training = prepare_training(sample, shape, self.boundary, self.baseline)
-        return training._replace(batches=sample) if self._is_textbook else training
 
     def _learn(
         self, training: TrainingSet, atoms: np.ndarray, rng: np.random.Generator
@@ -480,9 +408,13 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _brings_first_events(self, signals: Signals, rng: np.random.Generator) -> bool:
         atoms = self._dictionary().atoms
-        if not self.background_ or self._weighing() or not self._weighs(signals, atoms.shape[2:]):
+        if (
+            not self.background_
+            or self._weighing()
+            or not may_weigh(self, signals, atoms.shape[2:])
+        ):
             return False
-        training = self._start(signals, rng)[1]
+        training = read_start(self, signals, rng)[1]
         if self.dictionary is not None:
             return bool(training.background and training.background.contrast)
         return not Statistics(*self.statistics_).usage.any() or shows_new_events(training, atoms)
@@ -495,7 +427,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             training = prepare_weighed(survey, survey.whitened_details())
             unit *= training.scale / self.scale_
         else:
-            training = self._prepare(signals, atoms, rng)
+            training = read_unweighed(self, signals, atoms, rng)
         batches = [(batch / unit).astype(atoms.dtype) for batch in training.batches]
         n_positions = sum(batch[:, 0].size for batch in batches)
         self.n_positions_seen_ += n_positions
@@ -546,7 +478,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             bool(self.positive),
             self.baseline,
             self._background(),
-            np.inf if self._is_textbook else self.peak_,
+            np.inf if is_textbook(self) else self.peak_,
             self.n_positions_seen_ if by_lasso else np.inf,
             *limits,
         )

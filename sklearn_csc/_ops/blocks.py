@@ -13,7 +13,7 @@ def known_quantile(values: np.ndarray, share: float = 0.5) -> np.ndarray:
     return np.take_along_axis(ordered, (counts * share).astype(int), -1)[..., 0]
 
 
-def block_means(values: np.ndarray, block: Shape, is_known: np.ndarray | None = None) -> np.ndarray:
+def block_means(values: np.ndarray, block: Shape, is_known: np.ndarray) -> np.ndarray:
     """The mean of each block's known values, or NaN where they are fewer than half."""
 
     def sums(array: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def block_means(values: np.ndarray, block: Shape, is_known: np.ndarray | None = 
             array = np.add.reduceat(array, starts, axis, values.dtype)
         return array
 
-    if is_known is None or is_known.all():
+    if is_known.all():
         totals, counts = sums(values), sums(np.ones((1, 1, *values.shape[2:]), bool))
     else:
         totals, counts = sums(np.where(is_known, values, 0)), sums(is_known)

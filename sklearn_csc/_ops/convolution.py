@@ -65,9 +65,14 @@ def as_matrix(atoms: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.array(atoms.reshape(len(atoms), math.prod(atoms.shape[1:])), dtype, order="C")
 
 
+def atom_norms(atoms: np.ndarray) -> np.ndarray:
+    """In double precision, so that no square leaves the range of float32."""
+    return np.linalg.norm(as_matrix(atoms, np.dtype(float)), axis=1)
+
+
 def unit_norm(atoms: np.ndarray) -> np.ndarray:
     """Atoms scaled to unit norm; a zero atom stays zero."""
-    norms = np.linalg.norm(as_matrix(atoms, np.dtype(float)), axis=1)
+    norms = atom_norms(atoms)
     return (atoms.T / np.where(norms > 0, norms, 1)).T.astype(atoms.dtype)
 
 

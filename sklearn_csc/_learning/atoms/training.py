@@ -9,7 +9,7 @@ from ..._models.events.peaks import typical_size, typical_sizes
 from ..._models.events.recordings import Recording
 from ..._models.events.survey import Background, Survey, examine
 from ..._ops.baseline import clean_for_learning, split_raw
-from ..._ops.convolution import analyse, as_matrix
+from ..._ops.convolution import analyse, atom_norms
 from ..._ops.geometry import Shape, window_peaks
 from .kinds import mean_waveforms
 from .sizes import LONG_TRIAL, measure_extent
@@ -82,7 +82,7 @@ def _giants(recording: Recording) -> np.ndarray:
 def prepare_weighed(survey: Survey, whitened: list[np.ndarray]) -> TrainingSet:
     """For recordings with events, from their whitened details."""
     events = np.concatenate([r.peaks.windows(r.rough, survey.size) for r in survey.recordings])
-    scale = typical_size(np.linalg.norm(as_matrix(events, np.dtype(float)), axis=1)) or 1.0
+    scale = typical_size(atom_norms(events)) or 1.0
     batches = [
         x / (r.scales() * _giants(r)) for x, r in zip(whitened, survey.recordings, strict=True)
     ]

@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from ..._ops.arrays import as_floats
 from ..._ops.baseline import block_peaks, find_artefacts, remove_baseline, split_raw, usual_largest
-from ..._ops.convolution import as_matrix, unit_norm
 from ..._ops.geometry import Shape, spatial_axes
 from ..._ops.sparse import Codes
 from ..._ops.threads import Runner
@@ -19,6 +18,7 @@ from .matching import Matching
 from .pursuit import Matches, pursue
 from .recordings import HALO, TILE_VALUES, has_own_background
 from .selection import Corrections, find_crowded, find_ripples
+from .shapes import Shapes
 from .survey import Background, examine_batch
 
 _TILE_RESPONSES = 1 << 23  # 32 MB, of which a round holds three copies
@@ -57,52 +57,10 @@ class _Detail(NamedTuple):
     whitener: Whitener | None = None
 
 
-class _Shapes(NamedTuple):
-    """The atoms, as they look in a detail."""
-
-    whitened: np.ndarray  # of unit norm
-    norms: np.ndarray  # that they had
-    plain_norms: np.ndarray  # that they have with even channels, but no filter
-    summits: np.ndarray  # (K, rank): from a whitened atom's origin to its waveform's peak
-
-    @classmethod
-    def of(cls, atoms: np.ndarray, whitener: Whitener | None = None) -> "_Shapes":
-        plain = whitened = atoms.astype(float)
-        weights, size = np.ones(1), atoms.shape[2]
-        if whitener is not None:
-            plain, whitened = whitener.mix(plain), whitener.forward(plain)
-            # A slow wave may be the larger, but does not time the event.
-            cores = ndimage.gaussian_filter1d(np.square(unit_norm(whitened)).sum(axis=1), size / 16)
-            weights = np.minimum(cores, cores.max(axis=1, keepdims=True) / 4)[:, :size]
-        norms = [np.linalg.norm(as_matrix(a, a.dtype), axis=1) for a in (whitened, plain)]
-        summits = _summits(np.linalg.norm(unit_norm(plain), axis=1), weights)
-        return cls(
-            unit_norm(whitened), norms[0], norms[1], summits - np.array(whitened.shape[2:]) // 2
-        )
-
-    @property
-    def peaks(self) -> np.ndarray:
-        return np.rint(self.summits).astype(int)
-
-
-def _summits(heights: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The vertex of a parabola along each axis, where each map's weighted height is greatest."""
-    shape, every = heights.shape[1:], np.arange(len(heights))
-    highest = (heights * weights).reshape(len(heights), -1).argmax(axis=1)
-    places = np.stack(np.unravel_index(highest, shape), axis=-1)
-    padded, steps = np.pad(heights, [(0, 0)] + [(1, 1)] * len(shape)), np.eye(len(shape), dtype=int)
-    before, here, after = (
-        np.stack([padded[every, *(places + 1 + side * step).T] for step in steps], axis=-1)
-        for side in (-1, 0, 1)
-    )
-    vertices = (after - before) / np.maximum(2 * (2 * here - before - after), 1e-30)
-    return places + vertices.clip(-0.499, 0.499)
-
-
 def code_events(dictionary: Dictionary, signals: np.ndarray, positive: bool, run: Runner) -> Codes:
     """One non-zero for each occurrence in whitened recordings, to learn from."""
     atoms, shape = dictionary.atoms, (len(signals), len(dictionary.atoms), *signals.shape[2:])
-    surplus = Corrections(_Shapes.of(atoms).peaks, atoms.shape[2:]).find
+    surplus = Corrections(Shapes.of(atoms).peaks, atoms.shape[2:]).find
     bar = false_alarm_level(math.prod(shape[1:]))
     found = pursue(Matching(signals, atoms, positive, None), bar, surplus, run, _LEARNING_ROUNDS)
     return Codes(found.samples, found.atoms, found.positions, found.amplitudes, shape)
@@ -194,7 +152,7 @@ class EventFinder(NamedTuple):
 
     def _search(self, part: np.ndarray, bar: float, run: Runner) -> Events:
         values, _, whitener = self._detail(part, run)
-        shapes, size = _Shapes.of(self.dictionary.atoms, whitener), self.dictionary.atom_shape
+        shapes, size = Shapes.of(self.dictionary.atoms, whitener), self.dictionary.atom_shape
         corrections = Corrections(
             peaks=shapes.peaks,
             atom_shape=size,
@@ -241,7 +199,7 @@ class EventFinder(NamedTuple):
         share = min(n_positions / self.n_learned_from, 1)
         return is_high & (gains >= _OVERFIT * atoms[0].size * share)
 
-    def _without_ripples(self, found: Matches, shapes: _Shapes) -> Matches:
+    def _without_ripples(self, found: Matches, shapes: Shapes) -> Matches:
         span = max(self.dictionary.atom_shape[0], self.background.span if self.background else 0)
         times = (found.positions + shapes.peaks[found.atoms])[:, 0]
         # Whitening makes little of a slow waveform, so its size before that counts as well.

@@ -15,7 +15,7 @@ from .matching import Matching
 from .peaks import typical_sizes
 from .rhythm import MIN_BEATS, is_due
 
-MAX_ROUNDS = 12
+_MAX_ROUNDS = 12
 _FEW_NEW = 0.01  # of the matches; a round that adds no more is the last
 _TRIAL = 0.7  # of the threshold: weaker matches are taken out too, so that the level can fall
 _SURE = (1.1, 1.5)  # of the threshold, in long and in short samples: weaker ones count as level
@@ -238,7 +238,7 @@ def pursue(
     bar: float,
     find_surplus: Callable[[Matches], np.ndarray],
     run: Runner,
-    max_rounds: int = MAX_ROUNDS,
+    max_rounds: int = _MAX_ROUNDS,
 ) -> Matches:
     """Place atoms wherever they stand ``bar`` standard deviations out of what is left.
 

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from ..._ops.arrays import as_floats, compute_dtype
 from ..._ops.baseline import split_raw
-from ..._ops.convolution import as_matrix, unit_norm
+from ..._ops.convolution import atom_norms, unit_norm
 from ..._ops.sparse import Codes
 from ..._ops.threads import Runner
-from ..._ops.tiles import Tile, map_tiles, split_tiles
+from ..._ops.tiles import Tile, corner, map_tiles, split_tiles
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import L1
 from ..._problem.solvers import fit_gain
@@ -100,11 +100,12 @@ class BatchCoder(NamedTuple):
             scales, whitened = recording.scales(), whitener.forward(atoms)
             coder = self._replace(dictionary=Dictionary(unit_norm(whitened)))
             codes, report = coder._solve(recording.whiten(detail) / scales, np.asarray, run)
-            norms = np.linalg.norm(as_matrix(whitened, np.dtype(float)), axis=1)
-            factors = scales[codes.samples, 0, codes.positions[:, 0]] / norms[codes.atoms]
+            factors = (
+                scales[codes.samples, 0, codes.positions[:, 0]] / atom_norms(whitened)[codes.atoms]
+            )
             codes = codes._replace(values=(codes.values * factors).astype(detail.dtype))
             placed = codes.shifted(np.array([-whitener.order // 2]))
-            return placed.inside(tile.kept).kept_by(tile), report.gap
+            return placed.inside(tile.kept).shifted(corner(tile.outer)), report.gap
 
         tiles = split_tiles(batch.shape[2:], TILE_VALUES // batch.shape[1], HALO * size)
         found, gaps = zip(*map_tiles(code_tile, batch, tiles), strict=True)
