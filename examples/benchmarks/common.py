@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from skimage.io import imread
+from sklearn.model_selection import train_test_split
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 
@@ -57,6 +58,26 @@ def read_images(data, name):
             )
         ]
     return [array if i % 2 else array.reshape(-1, 28, 28) for i, array in enumerate(arrays)]
+
+
+def read_photo_set(data, name, n_train):
+    """X_train, y_train, X_test, y_test of "kth_tips" or "cifar10", with the classes in balance."""
+    stored = np.load(data / "images" / f"{name}.npz")
+    X, X_test, y, y_test = train_test_split(
+        stored["X"], stored["y"], train_size=n_train, stratify=stored["y"], random_state=0
+    )
+    return X, y, X_test, y_test
+
+
+def read_series(data, name):
+    """X_train, y_train, X_test, y_test; each series is (channels, time)."""
+    stored = np.load(data / "series" / f"{name}.npz")
+    X, y, n = (
+        np.split(stored["X"], np.cumsum(stored["lengths"])[:-1], 1),
+        stored["y"],
+        stored["n_train"],
+    )
+    return X[:n], y[:n], X[n:], y[n:]
 
 
 def read_ucr(data):

@@ -1,13 +1,15 @@
 """`LayeredThresholdingTransformer`."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._inputs.layers import WIDE
 from .._inputs.parameters import refuse_ignored
 from .._inputs.signals import Signals
 from .._learning.layers import unsupervised
-from .._learning.layers.unsupervised import LayerPlan, LearnedLayer
+from .._learning.layers.banks import Bank, LayerPlan
+from .._learning.layers.unsupervised import LearnedLayer
 from .base import all_or_nothing
 from .layered_base import LayeredEstimator
 
@@ -94,16 +96,13 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         The most rounds that a layer's learning took.
     """
 
-    _widest_layer: ClassVar = 384
-    _trains_on_labels: ClassVar = False
-
     def __init__(
         self,
         n_components: Any = "auto",
         atom_size: Any = "auto",
         *,
         stride: Any = 1,
-        beta: Any = 0.2,
+        beta: Any = "auto",
         beta_scale: str = "relative",
         threshold: str = "soft",
         pursuit: str = "thresholding",
@@ -114,6 +113,8 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         fit_beta: Any = 0.2,
         memory: Any = None,
         pooling: Any = "auto",
+        features: str = "auto",
+        invariance: str | None = None,
         tol: float = 1e-2,
         max_iter: int | str = "auto",
         boundary: str = "zero",
@@ -132,7 +133,7 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         if self.pursuit != "basis_pursuit":
             refuse_ignored(self, ["tol"], 'unless pursuit="basis_pursuit"')
         signals = self._read_first(X)
-        self._keep_state(self._learn(signals, self._given_max_iter, self._new_rng()), 0)
+        self._keep_state(self._learn(signals, WIDE, self._given_max_iter, self._new_rng()), 0)
         self.n_positions_seen_ = signals.n_positions
         return self
 
@@ -146,12 +147,16 @@ class LayeredThresholdingTransformer(LayeredEstimator):
             self._learn_more(signals, self._new_rng())
         return self
 
+    def _pursuit_limit(self) -> int | None:
+        return self._given_max_iter
+
     def _learn_more(self, signals: Signals, rng: np.random.Generator) -> None:
         self.n_positions_seen_ += signals.n_positions
         share = signals.n_positions / self.n_positions_seen_
         layers = zip(self._network().layers, self.learning_state_, strict=True)
         past = [LearnedLayer(a.dictionary.atoms, a.spreads, *kept, 0) for a, kept in layers]
-        settings = self._settings([LayerPlan(*plan) for plan in self.plans_], 1)
+        plans = [LayerPlan(tuple(Bank(*b) for b in banks), *rest) for banks, *rest in self.plans_]
+        settings = self._settings(plans, 1)
         drawn = signals.draw(self.baseline_size_, unsupervised.TRAINING_POSITIONS, rng)
         sample, seed = [x.astype(past[0].atoms.dtype) for x in drawn], int(rng.integers(2**31))
         jobs = self._mapper(), self._progress("Learning layers")

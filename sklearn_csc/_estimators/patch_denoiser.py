@@ -27,6 +27,7 @@ from .._models.patches.spams import import_spams
 from .._ops.arrays import channels_back, channels_first
 from .._ops.geometry import Shape
 from .base import SignalEstimator, all_or_nothing
+from .layered_base import LayeredEstimator
 
 _DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)  # by rank: 32 to 64 values in a patch
 _SPAMS_PATCHES, _ESTIMATOR_PATCHES = 1 << 15, 5000  # a given estimator may be slow to fit
@@ -164,6 +165,8 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         known = shared & set(self.estimator.get_params(deep=False))
         refuse_ignored(self, sorted(shared - known), "with an estimator that lacks it")
         given = {name: getattr(self, name) for name in known if getattr(self, name) != "auto"}
+        if isinstance(self.estimator, LayeredEstimator) and self.estimator.features == "auto":
+            given["features"] = "plain"  # a faint patch is noise, and must not be scaled up
         return clone(self.estimator).set_params(**given)
 
     def _choose_patch_shape(self, signals: Signals) -> Shape:

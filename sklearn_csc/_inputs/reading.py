@@ -35,7 +35,9 @@ def as_numbers(data: Any, name: str = "X", ensure_2d: bool = False) -> np.ndarra
     if np.isscalar(data) or data is None:
         raise ValueError(f"{name} must be an array; got {data!r}.")
     options = {"allow_nd": True, "ensure_all_finite": False, "input_name": name}
-    array = check_array(data, ensure_2d=ensure_2d, **options)
+    # For the many short samples of a list, scikit-learn's check would take longer than coding.
+    is_plain = type(data) is np.ndarray and data.dtype.kind in "biuf" and data.ndim > ensure_2d
+    array = data if is_plain and data.size else check_array(data, ensure_2d=ensure_2d, **options)
     if array.dtype.kind == "O":
         array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":

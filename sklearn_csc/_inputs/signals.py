@@ -16,6 +16,7 @@ from .memory import allocate
 
 BATCH_POSITIONS = 1 << 16  # enough to repay a call, and few enough to share out among jobs
 _ATOMS_ACROSS = 12  # a crop to learn from, so that few of its atoms meet its edge
+_WHOLE_SAMPLES = 16, 1000
 
 
 def _stack(pieces: Sequence[np.ndarray]) -> np.ndarray:
@@ -58,7 +59,7 @@ class Signals:
     def rank(self) -> int:
         return self.stacks[0].ndim - 2
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         return np.result_type(*{compute_dtype(stack.dtype) for stack in self.stacks})
 
@@ -93,6 +94,13 @@ class Signals:
     def select(self, rows: Iterable[int]) -> "Signals":
         return replace(self, stacks=[self._samples[row] for row in rows])
 
+    def by_shape(self) -> tuple["Signals", np.ndarray]:
+        """The samples with those of one shape together, for larger batches; and their numbers."""
+        if self.shape is not None:
+            return self, np.arange(len(self))
+        order = np.argsort(self.shape_numbers, kind="stable")
+        return self.select(order), order
+
     def take(self, rows: Iterable[int]) -> np.ndarray:
         """One batch of samples that share a shape."""
         return _stack(self.select(rows).stacks)
@@ -121,6 +129,12 @@ class Signals:
         at_least = tuple(_ATOMS_ACROSS * size for size in atom_shape)
         drawn = Signals(subsample(self.stacks, max_positions, at_least, rng))
         return [np.ascontiguousarray(batch, self.dtype) for batch in drawn.batches()]
+
+    def draw_whole(self, max_positions: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Batches of random uncut samples: a few at least, and not very many."""
+        count = np.clip(max_positions * len(self) // self.n_positions, *_WHOLE_SAMPLES)
+        chosen = self.select(np.sort(rng.permutation(len(self))[:count]))
+        return list(chosen.by_shape()[0].batches())
 
     def gather(self, results: Iterable[np.ndarray]) -> Any:
         """Put the batches' results, shaped like signals, into the input's container and layout."""

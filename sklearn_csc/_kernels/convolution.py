@@ -145,6 +145,7 @@ def analyse(
     buffer: np.ndarray,
     layout: Layout,
     filters: np.ndarray,
+    edges: np.ndarray,
     betas: np.ndarray,
     kind: int,
     maps: np.ndarray,
@@ -152,11 +153,18 @@ def analyse(
     vectors: tuple[int, int],
     strip: Operand,
 ) -> None:
-    """Write ``shrink(Dᵀx)`` into flat maps whose samples lie ``sample_codes`` apart."""
+    """Write ``shrink(Dᵀx)`` into flat maps whose samples lie ``sample_codes`` apart.
+
+    Each row of ``edges`` says where a group starts among the atoms, the taps and the flat filters.
+    """
     for first in range(vectors[0], vectors[1], STRIP):
         starts, counts, places = locate_strip(layout, first, vectors[1], sample_codes)
-        multiply(strip, filters, (buffer, layout.taps, starts), np.bool_(False))
-        write_strip(strip, maps, layout.map_size, counts, places, betas, kind)
+        for group in range(len(edges) - 1):
+            (atom, tap, entry), (atom_stop, tap_stop, entry_stop) = edges[group], edges[group + 1]
+            matrix = filters[entry:entry_stop].reshape(atom_stop - atom, tap_stop - tap)
+            multiply(strip, matrix, (buffer, layout.taps[tap:tap_stop], starts), np.bool_(False))
+            own = maps[atom * layout.map_size :]
+            write_strip(strip, own, layout.map_size, counts, places, betas[atom:atom_stop], kind)
 
 
 @kernel

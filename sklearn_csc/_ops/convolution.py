@@ -31,21 +31,42 @@ class _AtomGroup(NamedTuple):
 
     rows: slice
     taps: np.ndarray
-    layout: kernels.Layout
+
+    def layout(self, grid: Grid) -> kernels.Layout:
+        return grid.layout._replace(taps=grid.layout.taps[self.taps])
 
     def own_maps(self, maps: np.ndarray) -> tuple[np.ndarray, int]:
         """Contiguous maps, flat and from this group's first on; and a sample's size in them."""
-        return maps.reshape(-1)[self.rows.start * self.layout.map_size :], maps[0].size
+        return maps.reshape(-1)[self.rows.start * maps[0, 0].size :], maps[0].size
 
 
-def _groups(grid: Grid, matrix: np.ndarray) -> list[_AtomGroup]:
+def _groups(matrix: np.ndarray) -> list[_AtomGroup]:
     """Group mostly zero atoms, such as dilated ones, by support, so that zeros cost nothing."""
     used = matrix != 0
     if 4 * np.count_nonzero(used) > used.size:
-        return [_AtomGroup(slice(0, len(matrix)), np.arange(matrix.shape[1]), grid.layout)]
+        return [_AtomGroup(slice(0, len(matrix)), np.arange(matrix.shape[1]))]
     edges = [0, *(np.flatnonzero((used[1:] != used[:-1]).any(axis=1)) + 1).tolist(), len(used)]
-    runs = ((slice(a, b), np.flatnonzero(used[a])) for a, b in itertools.pairwise(edges))
-    return [_AtomGroup(r, t, grid.layout._replace(taps=grid.layout.taps[t])) for r, t in runs]
+    return [_AtomGroup(slice(a, b), used[a].nonzero()[0]) for a, b in itertools.pairwise(edges)]
+
+
+class PackedAtoms(NamedTuple):
+    """All groups of atoms, without their zeros."""
+
+    filters: np.ndarray  # flat
+    taps: np.ndarray
+    edges: np.ndarray  # [group, 3]: where it starts among the atoms, the taps and the filters
+    height: int  # of the largest group
+
+
+def pack_atoms(atoms: np.ndarray, dtype: np.dtype) -> PackedAtoms:
+    matrix = atoms.reshape(len(atoms), math.prod(atoms.shape[1:]))
+    groups = _groups(matrix)
+    filters = [matrix[group.rows].take(group.taps, 1) for group in groups]
+    edges = np.cumsum([(0, 0, 0), *((*own.shape, own.size) for own in filters)], axis=0)
+    flat = np.concatenate(filters, axis=None, dtype=dtype, casting="unsafe")
+    return PackedAtoms(
+        flat, np.concatenate([g.taps for g in groups]), edges, max(map(len, filters))
+    )
 
 
 def _blocks(grid: Grid, n_samples: int) -> Iterator[slice]:
@@ -85,32 +106,36 @@ def analyse(
     beta: float | np.ndarray = 0.0,
     out: np.ndarray | None = None,
     run: Runner = run_serially,
+    packed: PackedAtoms | None = None,
 ) -> np.ndarray:
-    """``P_β(Dᵀx)`` as ``(n, K, *positions)``. ``beta`` may hold one value for each atom."""
+    """``P_β(Dᵀx)`` as ``(n, K, *positions)``. ``beta`` may hold one value for each atom.
+
+    A caller that comes back with the same atoms may keep them ``packed``, in the signals' dtype.
+    """
     grid = make_grid(signals.shape[1:], atoms.shape[2:], signals.dtype, boundary, stride)
     shape = (len(signals), len(atoms), *grid.code_shape)
     maps = np.empty(shape, grid.dtype) if out is None else out
     betas, kind = np.full(len(atoms), beta, grid.dtype), THRESHOLDS[threshold]
-    prepare = _by_mixing if winograd.pays_off(grid, len(atoms)) else _by_groups
-    analyse_block = prepare(grid, atoms, betas, kind, run)
+    if winograd.pays_off(grid, len(atoms)):
+        analyse_block = _by_mixing(grid, atoms, betas, kind, run)
+    else:
+        analyse_block = _by_groups(grid, packed or pack_atoms(atoms, grid.dtype), betas, kind, run)
     for block in _blocks(grid, len(signals)):
         analyse_block(grid.embed(signals[block]), maps[block])
     return maps
 
 
 def _by_groups(
-    grid: Grid, atoms: np.ndarray, betas: np.ndarray, kind: int, run: Runner
+    grid: Grid, packed: PackedAtoms, betas: np.ndarray, kind: int, run: Runner
 ) -> _Analyser:
-    matrix = as_matrix(atoms, grid.dtype)
-    groups = [(group, matrix[group.rows].take(group.taps, 1)) for group in _groups(grid, matrix)]
+    layout, height = grid.layout._replace(taps=grid.layout.taps[packed.taps]), packed.height
 
     def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
-        def analyse_strips(group: _AtomGroup, filters: np.ndarray, span: tuple[int, int]) -> None:
-            settings, strip = (filters, betas[group.rows], kind), grid.new_strip(len(filters))
-            kernels.analyse(buffer, group.layout, *settings, *group.own_maps(maps), span, strip)
+        def analyse_strips(span: tuple[int, int]) -> None:
+            settings, strip = (packed.filters, packed.edges, betas, kind), grid.new_strip(height)
+            kernels.analyse(buffer, layout, *settings, maps.reshape(-1), maps[0].size, span, strip)
 
-        for group, filters in groups:
-            run(partial(analyse_strips, group, filters), _calls(grid, buffer, filters))
+        run(analyse_strips, _calls(grid, buffer, packed.filters))
 
     return analyse_block
 
@@ -180,13 +205,13 @@ def synthesise(
         return analyse(maps, np.flip(atoms, spatial_axes(atoms)).swapaxes(0, 1), boundary)
     signals = np.empty((len(maps), atoms.shape[1], *shape), grid.dtype)
     matrix = as_matrix(atoms, grid.dtype)
-    groups = [(group, matrix[group.rows].T.take(group.taps, 0)) for group in _groups(grid, matrix)]
+    groups = [(group, matrix[group.rows].T.take(group.taps, 0)) for group in _groups(matrix)]
     for block in _blocks(grid, len(maps)):
         buffer, codes = grid.zeros(len(maps[block])), np.ascontiguousarray(maps[block])
         for group, transposed in groups:
             own, strip = group.own_maps(codes), grid.new_strip(transposed.shape[1])
             for vectors in _calls(grid, buffer, transposed):
-                kernels.synthesise(buffer, group.layout, transposed, *own, vectors, strip)
+                kernels.synthesise(buffer, group.layout(grid), transposed, *own, vectors, strip)
         grid.fold_ghosts(buffer)
         grid.extract(buffer, signals[block])
     return signals
@@ -202,14 +227,14 @@ def filter_gradient(
     """The derivative of ``⟨x, D z⟩`` in the entries of ``D`` that ``support`` flags."""
     grid = make_grid(signals.shape[1:], support.shape[2:], signals.dtype, boundary, stride)
     gradient = np.zeros((len(support), support[0].size), grid.dtype)
-    groups = _groups(grid, support.reshape(gradient.shape))
+    groups = _groups(support.reshape(gradient.shape))
     sums = [gradient[group.rows].take(group.taps, 1) for group in groups]
     for block in _blocks(grid, len(signals)):
         buffer, codes = grid.embed(signals[block]), np.ascontiguousarray(maps[block])
         for group, part in zip(groups, sums, strict=True):
             own, strip = group.own_maps(codes), grid.new_strip(len(part))
             for vectors in _calls(grid, buffer, part):
-                kernels.add_filter_gradient(buffer, group.layout, part, *own, vectors, strip)
+                kernels.add_filter_gradient(buffer, group.layout(grid), part, *own, vectors, strip)
     for group, part in zip(groups, sums, strict=True):
         gradient[group.rows, group.taps] = part
     return gradient.reshape(support.shape) * support

@@ -1,5 +1,6 @@
 """Taking patches and crops from signals."""
 
+import itertools
 import math
 
 import numpy as np
@@ -54,9 +55,10 @@ def subsample(
     sizes = np.array([batch[:, 0].size for batch in batches])
     if sizes.sum() <= max_positions:
         return batches
-    piece = max_positions // 64
+    piece = min(max_positions // 64, int(sizes.max()))  # small batches are taken whole
     taken = []
-    for batch, share in zip(batches, rng.multinomial(64, sizes / sizes.sum()), strict=True):
+    shares = rng.multinomial(max_positions // piece, sizes / sizes.sum())
+    for batch, share in itertools.compress(zip(batches, shares, strict=True), shares):
         shape = crop_shape(batch.shape[2:], piece, at_least)
         count = -(-share * piece // math.prod(shape))
         if count and len(shape) == 1 and shape != batch.shape[2:]:

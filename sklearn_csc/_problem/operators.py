@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import fft
 
-from .._ops.convolution import analyse, filter_gradient, synthesise
+from .._ops.convolution import PackedAtoms, analyse, filter_gradient, synthesise
 from .._ops.geometry import Shape, spatial_axes
 from .._ops.threads import Runner, run_serially
 from .penalties import Penalty
@@ -38,6 +38,7 @@ class Dictionary(NamedTuple):
     boundary: str = "zero"
     stride: int | Shape = 1
     shape: Shape | None = None  # of the signals, if it is not that of the maps times the stride
+    packed: PackedAtoms | None = None  # these same atoms, for many passes in one dtype
 
     @property
     def atom_shape(self) -> Shape:
@@ -55,13 +56,29 @@ class Dictionary(NamedTuple):
         return synthesise(maps, self.atoms, self.boundary, self.stride, self.shape)
 
     def adjoint(self, signals: np.ndarray) -> np.ndarray:
-        return analyse(signals, self.atoms, self.boundary, self.stride)
+        return analyse(signals, self.atoms, self.boundary, self.stride, packed=self.packed)
 
     def norm(self) -> float:
         """The largest singular value at any frequency of a fine grid."""
-        spectra = fft.rfftn(self.atoms, [4 * n for n in self.atom_shape], spatial_axes(self.atoms))
-        matrices = np.moveaxis(spectra.reshape(*self.atoms.shape[:2], -1), 2, 0)
-        return float(np.linalg.norm(matrices, 2, axis=(1, 2)).max())
+        return float(np.linalg.norm(self._spectra(), 2, axis=(-2, -1)).max())
+
+    def log_norm_gradient(self) -> np.ndarray:
+        """The derivative of the logarithm of `norm` in the atoms. Their zeros stay."""
+        spectra = self._spectra()
+        gains = np.linalg.norm(spectra, 2, axis=(-2, -1))
+        frequency = np.unravel_index(gains.argmax(), gains.shape)
+        left, values, right = np.linalg.svd(spectra[frequency], full_matrices=False)
+        cycles = np.tensordot(np.divide(frequency, self._grid()), np.indices(self.atom_shape), 1)
+        slopes = np.multiply.outer(np.outer(left[:, 0], right[0]), np.exp(2j * np.pi * cycles))
+        return (slopes.real * (self.atoms != 0) / values[0]).astype(self.atoms.dtype)
+
+    def _grid(self) -> list[int]:
+        return [4 * size for size in self.atom_shape]
+
+    def _spectra(self) -> np.ndarray:
+        """``(*frequencies, K, C)``."""
+        spectra = fft.rfftn(self.atoms, self._grid(), spatial_axes(self.atoms))
+        return np.moveaxis(spectra, (0, 1), (-2, -1))
 
     def respond(
         self,
@@ -72,7 +89,8 @@ class Dictionary(NamedTuple):
     ) -> np.ndarray:
         """``penalty.prox(Dᵀx)``, in one pass if the kernels know the threshold."""
         fused, beta = penalty.threshold, penalty.beta
-        maps = analyse(signals, self.atoms, self.boundary, self.stride, fused, beta, out, run)
+        geometry = self.atoms, self.boundary, self.stride
+        maps = analyse(signals, *geometry, fused, beta, out, run, self.packed)
         return maps if fused else penalty.prox(maps)
 
     def atom_gradient(self, signals: np.ndarray, maps: np.ndarray) -> np.ndarray:

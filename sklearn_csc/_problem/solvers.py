@@ -21,6 +21,15 @@ class Factor(NamedTuple):
     step: float
 
 
+class Iteration(NamedTuple):
+    """What backpropagation needs of one iteration."""
+
+    momentum: float  # with which its starting point was found
+    stages: list[np.ndarray]  # of that point, from the estimate on
+    slopes: list[np.ndarray]
+    codes: list[np.ndarray]
+
+
 def safe_step(operator: Operator) -> float:
     return _SAFETY / operator.norm() ** 2
 
@@ -31,36 +40,44 @@ def proximal_descent(
     start: np.ndarray,
     n_iterations: int,
     accelerated: bool = True,
+    records: list[Iteration] | None = None,
 ) -> list[np.ndarray]:
     """Lower ``data_term(A₁⋯A_K z_K) + Σ penalty_i(z_i)``, and return ``[z₁, …, z_K]``.
 
     With one factor this is ISTA or FISTA. With more, each factor steps towards the new input of
     the one before, which is ML-ISTA or ML-FISTA (Sulam, Aberdam, Beck and Elad, 2019).
     """
-    chain, pace = Chain([factor.operator for factor in factors]), 1.0
+    chain, pace, momentum = Chain([factor.operator for factor in factors]), 1.0, 0.0
     ahead = last = start
     for _ in range(n_iterations):
-        estimate, *guesses = chain.stages(ahead)
-        slope, length, codes = data_term.slope(estimate), 1.0, []
+        estimate, *guesses = stages = chain.stages(ahead)
+        slopes, length, codes = [data_term.slope(estimate)], 1.0, []
         for (operator, penalty, step), guess in zip(factors, guesses, strict=True):
             length *= step
-            stepped = operator.adjoint(slope)
+            stepped = operator.adjoint(slopes[-1])
             stepped *= -step
             codes.append(penalty.prox(np.add(stepped, guess, out=stepped), length))
             if len(codes) < len(factors):
-                slope = guess - codes[-1]
+                slopes.append(guess - codes[-1])
+        if records is not None:
+            records.append(Iteration(momentum, stages, slopes, codes))
         pace, before = (1 + math.sqrt(1 + 4 * pace**2)) / 2, pace
-        ahead = codes[-1] + (before - 1) / pace * (codes[-1] - last) if accelerated else codes[-1]
-        last = codes[-1]
+        momentum = (before - 1) / pace if accelerated else 0.0
+        ahead, last = (
+            codes[-1] + momentum * (codes[-1] - last) if momentum else codes[-1],
+            codes[-1],
+        )
     return codes
 
 
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def sample_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Each sample's inner product."""
     return np.einsum("ij,ij->i", a.reshape(len(a), -1), b.reshape(len(b), -1), dtype=float)
 
 
-def _ratios(samples: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+def sample_ratios(
+    samples: np.ndarray, numerators: np.ndarray, denominators: np.ndarray
+) -> np.ndarray:
     """One for each sample, ready to multiply it."""
     ratios = np.divide(numerators, denominators, out=np.zeros(len(samples)), where=denominators > 0)
     return ratios.astype(samples.dtype).reshape(-1, *[1] * (samples.ndim - 1))
@@ -68,8 +85,11 @@ def _ratios(samples: np.ndarray, numerators: np.ndarray, denominators: np.ndarra
 
 def fit_gain(codes: np.ndarray, approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Scale each sample's codes so that their approximation is as near to its target as it can."""
-    overlaps, squares = _products(approximation, target), _products(approximation, approximation)
-    return codes * _ratios(codes, overlaps, squares)
+    overlaps, squares = (
+        sample_products(approximation, target),
+        sample_products(approximation, approximation),
+    )
+    return codes * sample_ratios(codes, overlaps, squares)
 
 
 def nearest_image(
@@ -78,12 +98,12 @@ def nearest_image(
     """The ``A z`` nearest to each target, for ``z`` on the support, by conjugate gradients."""
     residual = target.copy()
     direction = gradient = support.forward(operator.adjoint(residual))
-    size = _products(gradient, gradient)
+    size = sample_products(gradient, gradient)
     for _ in range(n_steps):
         image = operator.forward(direction)
         residual -= fit_gain(image, image, residual)
         gradient = support.forward(operator.adjoint(residual))
-        size, before = _products(gradient, gradient), size
-        direction *= _ratios(direction, size, before)
+        size, before = sample_products(gradient, gradient), size
+        direction *= sample_ratios(direction, size, before)
         direction += gradient
     return target - residual

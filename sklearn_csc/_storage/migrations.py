@@ -52,7 +52,16 @@ _NAMES = {
 }
 
 # State that format 1 lacks, with the values under which a fitted model gives its old results.
+_PLAIN_LAYERS: State = {
+    "poolings": [],
+    "invariance": None,
+    "channel_scales": None,
+    "summaries": None,
+}
 _NEW_STATE: dict[str, State] = {
+    "LayeredThresholdingTransformer": _PLAIN_LAYERS,
+    "LayeredThresholdingClassifier": _PLAIN_LAYERS
+    | {"kept_start": False, "head": None, "moments": {}, "n_updates": 3000},
     "ConvSparseCoder": {"background": None, "by_events": False},
     "GradientFlowDenoiser": {"coarse_scales": [], "guide": [], "shipped": {}},
 }
@@ -64,12 +73,20 @@ def _coder(parameters: State, state: State) -> None:
 
 
 def _layers(parameters: State, state: State) -> None:
-    for name, fields in (
-        ("plans", ("n_atoms", "atom_shape", "stride", "penalty", "dilations")),
-        ("pooling", ("grids", "cuts", "sums_only", "n_signs")),
+    for index, (n_atoms, atom_shape, stride, penalty, dilations) in enumerate(
+        state.get("plans", [])
     ):
-        if name in state:
-            state[name] = name_fields(fields, state[name])
+        bank = {"n_atoms": n_atoms, "is_differenced": False, "channels": None}
+        banks = [{**bank, "dilation": dilation} for dilation in dilations]
+        fields = ("banks", "atom_shape", "stride", "penalty")
+        state["plans"][index] = name_fields(fields, (banks, atom_shape, stride, penalty))
+    if pooling := state.pop("pooling", None):
+        grids, cuts, sums_only, n_signs = pooling
+        statistics = ("mean",) if sums_only else ("mean", "active", "peak")
+        old = {"grids": grids, "cuts": cuts, "statistics": statistics, "n_signs": n_signs}
+        state["poolings"] = [
+            old | {"n_rivals": 1, "is_bell": False, "locality": 1.0, "evening": 0.0}
+        ]
 
 
 def _layered_transformer(parameters: State, state: State) -> None:

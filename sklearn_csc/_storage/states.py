@@ -46,8 +46,19 @@ def _records(attribute: str, fields: tuple[str, ...]) -> Converted:
 _STATISTICS = ("gradient", "lags")
 _BACKGROUND = ("taps", "mixing", "freedom", "contrast", "span", "reach")
 _CLUSTERS = ("whitener", "sums")
-_PLAN = ("n_atoms", "atom_shape", "stride", "penalty", "dilations")
-_POOLING = ("grids", "cuts", "sums_only", "n_signs")
+_BANK = ("n_atoms", "dilation", "is_differenced", "channels")
+_PLAN = ("banks", "atom_shape", "stride", "penalty")
+_POOLING = ("grids", "cuts", "statistics", "n_signs", "n_rivals", "is_bell", "locality", "evening")
+_SUMMARIES = ("knots", "picks", "weights", "thresholds")
+_HEAD = ("means", "scales")
+
+
+def _store_plans(plans: list[tuple[Any, ...]]) -> list[State]:
+    return name_fields(_PLAN, [(name_fields(_BANK, banks), *rest) for banks, *rest in plans])
+
+
+def _restore_plans(plans: list[State]) -> list[tuple[Any, ...]]:
+    return [(_order_fields(_BANK, banks), *rest) for banks, *rest in _order_fields(_PLAN, plans)]
 
 
 def _store_learning(layers: list[tuple[float, Any]]) -> list[State]:
@@ -97,8 +108,11 @@ _LAYERS: Declaration = {
     "baseline": "baseline_",
     "baseline_size": "baseline_size_",
     "flat_input": "flat_input_",
-    "plans": _records("plans_", _PLAN),
-    "pooling": _records("pooling_", _POOLING),
+    "plans": Converted("plans_", _store_plans, _restore_plans),
+    "poolings": _records("poolings_", _POOLING),
+    "invariance": "invariance_",
+    "channel_scales": "channel_scales_",
+    "summaries": _records("summaries_", _SUMMARIES),
 }
 
 STATES: dict[str, Declaration] = {
@@ -126,6 +140,10 @@ STATES: dict[str, Declaration] = {
         "intercept": "intercept_",
         "objective_history": "objective_history_",
         "validation_losses": "validation_losses_",
+        "kept_start": "kept_start_",
+        "head": _records("head_", _HEAD),
+        "moments": "moments_",
+        "n_updates": "n_updates_",
     },
     "GradientFlowDenoiser": {
         **_SIGNALS,

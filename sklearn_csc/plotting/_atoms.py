@@ -126,7 +126,7 @@ def _atoms_of(estimator: Any, layer: int, limit: int | None) -> tuple[np.ndarray
         return banks[layer][:limit], channel_axis
     first, *deeper = *banks[:layer], banks[layer][:limit]
     strides = estimator.strides_[: layer + 1]
-    if estimator.link_ == "pool":  # a map is its positive part less its negative part
+    if estimator.link_:  # a map is its positive part less its negative part
         deeper = [np.subtract(*np.split(bank, 2, axis=1)) / 2 for bank in deeper]
         strides = [2 * stride for stride in strides]
     return effective_dictionary([first, *deeper], channel_axis, strides), channel_axis

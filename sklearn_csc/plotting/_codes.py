@@ -123,7 +123,7 @@ class CodesDisplay:
         layers = estimator.encode(X) if is_layered else [estimator.encode(X)]
         layer, stride = check_index(layer, len(layers), "layer"), 1
         if is_layered:
-            pooling = 2**layer if estimator.link_ == "pool" else 1
+            pooling = 2**layer if estimator.link_ else 1
             stride = pooling * int(np.prod(estimator.strides_[: layer + 1]))
         signal, channel_axis = first_sample(estimator, X), estimator.channel_axis
         display = cls(signal, layers[layer][0], stride=stride, channel_axis=channel_axis)

@@ -8,7 +8,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_csc import ConvSparseCoder, LayeredThresholdingClassifier
+from sklearn_csc import ConvSparseCoder
 from sklearn_csc import LayeredThresholdingTransformer as Layered
 from sklearn_csc._learning.layers import unsupervised
 
@@ -102,35 +102,26 @@ def test_reconstruct_approximates_the_input(n_components, digits):
     assert model.decode(model.encode(X)).shape == X.shape
 
 
-def test_pooled_features_follow_their_definition(rng):
-    X = rng.standard_normal((3, 100))
-    model = Layered(random_state=0).fit(X)
-    maps = model.encode(X)[0] / model.spreads_[0][:, None]
-    excess = np.maximum(
-        np.stack([maps, -maps], 2)[:, :, None] - np.reshape([0, 0.5, 1.2], (3, 1, 1)), 0
-    )
-    expected = np.concatenate([excess.mean(-1), (excess > 0).mean(-1), excess.max(-1)[:, :, :1]], 2)
-    assert_allclose(model.transform(X), np.sqrt(expected.reshape(3, -1) + 1e-4) - 0.01, atol=1e-10)
-
-
 @pytest.mark.parametrize("boundary", ["zero", "circular"])
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
+        ((2001,), {"features": "plain"}),
         ((2001,), {}),
         ((1004, 21), {"link": "pool"}),
         ((260, 244), {"link": "pool"}),
+        ((260, 244), {"link": "smooth"}),
         ((601, 12), {"stride": (2, 3)}),
     ],
 )
 def test_tiles_do_not_change_the_features(shape, options, boundary, rng, monkeypatch):
     X = rng.standard_normal((2, *shape))
     model = Layered((3, 4), (6, 3), pooling=(1, 3), boundary=boundary, **options).fit(X)
-    whole = model.transform(X)
+    whole, atol = model.transform(X), 1e-10 if options else 1e-3  # a count may differ by one
     monkeypatch.setattr("sklearn_csc._models.layered.features._TILE_CODES", 100)
-    assert_allclose(model.transform(X), whole, atol=1e-10)
-    monkeypatch.setattr("sklearn_csc._models.layered.features._PREPARED_VALUES", 100)
-    assert_allclose(model.transform(X), whole, atol=1e-10)
+    assert_allclose(model.transform(X), whole, atol=atol)
+    monkeypatch.setattr("sklearn_csc._models.layered.intake._REGION_VALUES", 100)
+    assert_allclose(model.transform(X), whole, atol=atol)
 
 
 def test_default_features_beat_raw_values(digits, rng):
@@ -162,26 +153,3 @@ def test_memory_learns_once_for_many_betas(digits, tmp_path, monkeypatch):
             Layered(beta=beta, memory=tmp_path, **options).fit_transform(X), features
         )
     assert not np.allclose(*expected[:2])
-
-
-def test_training_on_labels_moves_the_whole_model(digits):
-    X, X_test, y, y_test = digits
-    names = np.array(list("abcdefghij"))
-    options = {"n_components": (6, 12), "link": "pool", "signal_shape": (8, 8), "random_state": 0}
-    model = LayeredThresholdingClassifier(**options).fit(X, names[y])
-    start = LayeredThresholdingClassifier(max_iter=1, learning_rate=1e-9, **options).fit(X, y)
-    assert model.score(X_test, names[y_test]) > 0.97
-    for new, old in zip(
-        model.components_ + model.thresholds_, start.components_ + start.thresholds_, strict=True
-    ):
-        assert not np.allclose(new, old, rtol=0.01)
-    scores = model.transform(X_test) @ model.coef_.T + model.intercept_
-    assert_allclose(model.decision_function(X_test), scores, atol=1e-3)
-
-
-def test_early_stopping_stops_on_labels_that_mean_nothing(digits, rng):
-    model = LayeredThresholdingClassifier(
-        8, signal_shape=(8, 8), max_iter=300, early_stopping=True, random_state=0
-    )
-    model.fit(digits[0][:200], rng.integers(2, size=200))
-    assert model.n_iter_ == np.argmin(model.validation_losses_) + 6 < 300

@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 import sklearn_csc as csc
 from sklearn_csc import ConvSparseCoder, GradientFlowDenoiser, LayeredThresholdingTransformer
+from sklearn_csc._inputs.reading import read_signals
 
 MAKERS = {
     "coder": lambda **o: ConvSparseCoder(**{"n_components": 4, "max_iter": 4, **o}),
@@ -253,7 +254,10 @@ def test_data_must_match_the_fit(make, images):
             "multiples of 2",
         ),
         ("layered", {"n_components": 2, "link": "pool"}, "one layer"),
-        ("classifier", {"pursuit": "ml_ista"}, "pursuit"),
+        ("layered", {"invariance": "turns"}, "two spatial axes"),
+        ("layered", {"invariance": "mirror", "pooling": None}, "set pooling"),
+        ("classifier", {"pursuit": "basis_pursuit"}, "Pipeline"),
+        ("classifier", {"n_pursuit_iter": 9}, "no effect"),
         ("denoiser", {"model": "natural"}, "max_iter has no effect"),
         ("denoiser", {"model": "natural", "max_iter": "auto"}, r"\[image\]"),
     ],
@@ -297,3 +301,8 @@ def test_verbose_shows_a_progress_bar(make, images, capsys):
     assert not capsys.readouterr().err
     fit(make(verbose=1), images)
     assert "%|" in capsys.readouterr().err
+
+
+def test_learning_draws_as_much_from_a_list_of_small_samples_as_from_an_array(rng):
+    drawn = read_signals(list(rng.random((3000, 10, 10)))).draw((3, 3), 50_000, rng)
+    assert 40_000 < sum(batch.size for batch in drawn) <= 50_000

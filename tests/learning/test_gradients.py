@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from reference import directional_derivative, random_atoms
@@ -8,14 +10,15 @@ from sklearn_csc._learning.flow.parameters import Architecture, Parameters, init
 from sklearn_csc._learning.flow.training import differentiate
 from sklearn_csc._learning.supervised.gradients import (
     Head,
+    Objective,
     Part,
     cross_entropy,
-    through_model,
     to_weights,
 )
 from sklearn_csc._models.flow.weights import Conditions
-from sklearn_csc._models.layered.features import pool_codes
+from sklearn_csc._models.layered.features import pool_codes, to_rows
 from sklearn_csc._models.layered.network import Layer, Link, Network, link_after
+from sklearn_csc._models.layered.pursuits import LayeredCoder
 from sklearn_csc._models.noise.model import CUES_PER_CHANNEL
 from sklearn_csc._models.sparse.lasso import converge
 from sklearn_csc._models.sparse.statistics import collect_statistics
@@ -83,35 +86,75 @@ def test_flow_gradients_match_finite_differences(
     check_gradients(lambda w: loss_and_gradients(w)[0], weights, gradients, directions)
 
 
+def layered_coder(rng, atom, threshold, link, stride, boundary, poolings, **pursuit):
+    layers = []
+    for k, c in ((3, 2), (4, 6 if link else 3), (3, 8 if link else 4))[: 3 if pursuit else 2]:
+        dictionary = Dictionary(1.5 * random_atoms(rng, k, c, *atom), boundary, stride)
+        penalty = PENALTIES[threshold](rng.uniform(0.1, 0.3, k))
+        before = link_after(layers[-1].spreads, link, boundary) if layers else Link()
+        layers.append(Layer(dictionary, penalty, before, rng.uniform(1, 2, k)))
+        stride = 1 if pursuit else stride
+    options = {"pursuit": "thresholding", "n_iterations": 1, "steps": [], **pursuit}
+    unused = dict.fromkeys(["tol", "intake", "summaries", "poses"])
+    return LayeredCoder(Network(layers), poolings, **options, **unused)
+
+
+def check_classifier(start, shape, rng):
+    signals = rng.standard_normal((3, 2, *shape))
+    codes = start.network.forward(signals)
+    pooled = pool_codes(start.network, start.poolings, shape, codes)
+    n = to_rows(pooled).shape[1] + 2 if pooled else codes[-1][0].size
+    head, summaries = Head(rng.random(n), rng.uniform(1, 2, n)), rng.random((3, 2 * bool(pooled)))
+    kept = 2.0 * rng.integers(2, size=(3, n))
+    part = Part(signals, summaries, np.array([0, 2, 1]), rng.random(3), kept)
+    weights = to_weights(start.network, n, 3, signals.dtype)
+    weights["coef"] = rng.standard_normal((3, n)) / n**0.5
+
+    def objective(values):
+        return Objective(start, head, partial(cross_entropy, doubt=0.1), values)
+
+    gradients = objective(weights).in_weights(objective(weights).differentiate(part)[1])
+    assert gradients.keys() == weights.keys()
+    assert gradients["atoms0"].any()
+    directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
+    check_gradients(lambda w: objective(w).differentiate(part)[0], weights, gradients, directions)
+
+
+BELLS = Pooling((3,), (0.2,), is_bell=True, locality=0.4, evening=0.7)
+
+
 @pytest.mark.parametrize(("shape", "atom"), SHAPES)
 @pytest.mark.parametrize("threshold", ["soft", "hard", "nonnegative"])
 @pytest.mark.parametrize(
-    ("pooled", "stride", "boundary"), [(True, 1, "zero"), (False, 2, "circular")]
+    ("link", "stride", "boundary", "poolings"),
+    [
+        ("pool", 1, "zero", []),
+        ("pool", 1, "zero", [Pooling((1, 2), (0.0, 0.5))]),
+        ("smooth", 1, "zero", [BELLS]),
+        ("smooth", 1, "circular", [BELLS]),
+        (None, 2, "circular", []),
+        (None, 2, "circular", [Pooling((1, 2), (0.0, 0.5), n_signs=1)]),
+    ],
 )
-@pytest.mark.parametrize("pooling", [None, Pooling((1, 2), (0.0, 0.5))])
 def test_classifier_gradients_match_finite_differences(
-    shape, atom, threshold, pooled, stride, boundary, pooling, rng
+    shape, atom, threshold, link, stride, boundary, poolings, rng
 ):
-    layers = []
-    for k, c in ((3, 2), (4, 6 if pooled else 3)):
-        dictionary = Dictionary(1.5 * random_atoms(rng, k, c, *atom), boundary, stride)
-        penalty = PENALTIES[threshold](rng.uniform(0.1, 0.3, k))
-        link = link_after(layers[-1].spreads, pooled) if layers else Link()
-        layers.append(Layer(dictionary, penalty, link, rng.uniform(1, 2, k)))
-    start, signals = Network(layers), rng.standard_normal((3, 2, *shape))
-    codes = start.forward(signals)
-    n = codes[-1][0].size if pooling is None else pool_codes(start, pooling, shape, codes).shape[1]
-    head = Head(pooling, rng.random(n), rng.uniform(1, 2, n))
-    part = Part(signals, np.array([0, 2, 1]), rng.random(3), 2.0 * rng.integers(2, size=(3, n)))
-    weights = to_weights(start, n, 3, signals.dtype)
-    weights["coef"] = rng.standard_normal((3, n)) / n**0.5
+    start = layered_coder(rng, atom, threshold, link, stride, boundary, poolings)
+    check_classifier(start, shape, rng)
 
-    def backpropagate(values):
-        return through_model(start, head, values, cross_entropy, part)
 
-    gradients = backpropagate(weights)[1]
-    directions = {name: rng.standard_normal(value.shape) for name, value in weights.items()}
-    check_gradients(lambda w: backpropagate(w)[0], weights, gradients, directions)
+@pytest.mark.parametrize(("shape", "atom"), SHAPES)
+@pytest.mark.parametrize("threshold", ["soft", "hard", "nonnegative"])
+@pytest.mark.parametrize(("pursuit", "n_iterations"), [("ml_ista", 3), ("ml_fista", 5)])
+@pytest.mark.parametrize(
+    ("stride", "boundary", "poolings"), [(1, "zero", [BELLS]), (2, "circular", [])]
+)
+def test_gradients_through_the_pursuit_match_finite_differences(
+    shape, atom, threshold, pursuit, n_iterations, stride, boundary, poolings, rng
+):
+    options = {"pursuit": pursuit, "n_iterations": n_iterations, "steps": [1.0] * 3}
+    start = layered_coder(rng, atom, threshold, None, stride, boundary, poolings, **options)
+    check_classifier(start, shape, rng)
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ CASES = {
     "layered_basis_pursuit": layered(pursuit="basis_pursuit", tol=1e-9, pooling=None),
     "layered_ml_ista": layered(pursuit="ml_ista", threshold="nonnegative", whiten=False),
     "layered_fixed": layered(2, dictionaries=[ATOMS], pursuit="ml_fista", baseline=None),
+    "layered_series": layered("auto", channel_axis=0, signal_shape=(9, 10), invariance="mirror"),
     "classifier": classifier(class_weight={"a": 2}),
     "classifier_stopped": classifier(early_stopping=True, pooling=None, whiten=False),
     "denoiser": denoiser(noise_std=0.3, random_state=np.random.default_rng(0)),

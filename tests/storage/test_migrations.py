@@ -36,7 +36,7 @@ def test_released_files_still_give_their_results(path, tmp_path):
     assert_array_equal(result(again), result(model))
     if hasattr(model, "partial_fit"):
         for each in (again, model):
-            each.set_params(random_state=0).partial_fit(table())
+            each.set_params(random_state=0).partial_fit(table(), LABELS)
         assert_array_equal(result(again), result(model))
 
 

@@ -66,10 +66,10 @@ def test_no_attribute_is_lost(name, reloaded):
 
 @pytest.mark.parametrize("name", [name for name in CASES if hasattr(CASES[name], "partial_fit")])
 def test_partial_fit_goes_on_as_if_never_saved(name, reloaded):
-    model = clone(CASES[name]).partial_fit(table())
+    model = clone(CASES[name]).partial_fit(table(), LABELS)
     copy = reloaded(model)
     for each in (model, copy):
-        each.partial_fit(2 * table()[::-1])
+        each.partial_fit(2 * table()[::-1], LABELS)
     assert_same(reloaded(copy), model)
 
 

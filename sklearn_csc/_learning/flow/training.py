@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._models.flow.weights import Flow
 from ..._ops.threads import Runner
-from ..adam import Rates, Weights, adam_updates, add_up
+from ..adam import Rates, Weights, adam_updates, add_up, cosine_schedule
 from .gradients import Pair, through_flow
 from .parameters import Parameters
 
@@ -47,5 +47,5 @@ def train_flow(
     def alternate(update: int) -> tuple[float, Weights]:
         return differentiate(parameters, weights, next(draws), update % 2 == 1, run)
 
-    for loss in adam_updates(weights, alternate, rates, count, matrices):
+    for loss in adam_updates(weights, alternate, rates, cosine_schedule(count), matrices):
         yield loss, partial(parameters.to_flow, weights)

@@ -1,43 +1,31 @@
 """Learning a network's dictionaries without labels, one layer after the other."""
 
-import itertools
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._models.layered.intake import Intake
 from ..._models.layered.network import Layer, link_after
 from ..._models.sparse.lasso import solve_lasso
 from ..._models.sparse.statistics import Statistics
-from ..._ops.baseline import clean_for_learning, split_raw
-from ..._ops.geometry import Shape
+from ..._ops.baseline import clean_for_learning
+from ..._ops.convolution import pack_atoms, unit_norm
 from ..._ops.threads import Mapper, Progress
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import PENALTIES, lasso_penalty
 from ..atoms.alternation import AtomProblem, update_online
 from ..atoms.starts import learn_dictionary
-from .whitened import Clusters, draw_patches, learn_clusters
+from .banks import LayerPlan
+from .whitened import Clusters, Whitening, draw_patches, learn_clusters
 
 TRAINING_POSITIONS = 1 << 19  # bounds the time and memory of learning, whatever the data
-_CLUSTER_ROUNDS = 10  # each costs a pass over all patches, and the first ones gain most
+_CLUSTER_ROUNDS = 10, 3  # for one bank, and for each of many; the first ones gain most
+# Series hold most of their energy in slow waves, and rectified maps are noisy.
+_SERIES, _IMAGES, _RECTIFIED = Whitening(0.03), Whitening(0.3), Whitening(2.0, is_signed=False)
 _INPUT_TOL = 0.05  # a loose gap will do for codes that only teach the next layer
-_SPREAD_CODES = 1 << 24  # responses from which a layer's spread is measured
-
-
-class LayerPlan(NamedTuple):
-    """One layer, before learning."""
-
-    n_atoms: int  # for each dilation
-    atom_shape: Shape
-    stride: int
-    penalty: float  # relative
-    dilations: Shape = (1,)
-    atoms: np.ndarray | None = None  # if they are given
-
-    @property
-    def span(self) -> Shape:
-        return tuple((size - 1) * max(self.dilations) + 1 for size in self.atom_shape)
+_SPREAD_CODES = 1 << 22  # responses from which a layer's spread is measured
 
 
 class LearningSettings(NamedTuple):
@@ -45,13 +33,11 @@ class LearningSettings(NamedTuple):
 
     plans: list[LayerPlan]
     threshold: str
-    boundary: str
-    pooled: bool
+    intake: Intake
+    link: str | None
     whiten: bool
     by_lasso: bool  # whether each layer's input is the lasso code of the one before
     max_rounds: int | None
-    baseline: str | None
-    baseline_size: Shape
 
 
 class LearnedLayer(NamedTuple):
@@ -68,16 +54,6 @@ _Past = LearnedLayer | None
 _Lesson = tuple[np.ndarray, Any, int]
 
 
-def _dilate(filters: np.ndarray, plan: LayerPlan, dilation: int) -> np.ndarray:
-    """Spread rows of filters out around the origin of the layer's widest atom."""
-    compact = filters.reshape(len(filters), -1, *plan.atom_shape)
-    atoms = np.zeros((*compact.shape[:2], *plan.span), filters.dtype)
-    extents = [(size - 1) * dilation + 1 for size in plan.atom_shape]
-    starts = [wide // 2 - extent // 2 for wide, extent in zip(plan.span, extents, strict=True)]
-    atoms[:, :, *map(slice, starts, np.add(starts, extents), itertools.repeat(dilation))] = compact
-    return atoms
-
-
 class _Learner(NamedTuple):
     """The two ways to learn one layer. Each gives its atoms, its state and the rounds taken."""
 
@@ -86,24 +62,30 @@ class _Learner(NamedTuple):
     rng: np.random.Generator
     mapper: Mapper
 
-    def by_clusters(self, plan: LayerPlan, inputs: list[np.ndarray], past: _Past) -> _Lesson:
-        n_rounds, banks, states = self.settings.max_rounds or _CLUSTER_ROUNDS, [], []
-        for index, dilation in enumerate(plan.dilations):
-            patches = draw_patches(inputs, plan.atom_shape, dilation, plan.n_atoms, self.rng)
+    def by_clusters(
+        self, plan: LayerPlan, inputs: list[np.ndarray], past: _Past, whitening: Whitening
+    ) -> _Lesson:
+        states, first = [], 0
+        n_rounds = self.settings.max_rounds or _CLUSTER_ROUNDS[len(plan.banks) > 1]
+        atoms = np.zeros((plan.n_atoms, inputs[0].shape[1], *plan.span), inputs[0].dtype)
+        for index, bank in enumerate(plan.banks):
+            patches = draw_patches(inputs, plan.atom_shape, bank, self.rng)
             if past is None:
-                clusters = learn_clusters(patches, plan.n_atoms, plan.penalty, n_rounds, self.rng)
+                options = plan.penalty, whitening, n_rounds, self.rng
+                clusters = learn_clusters(patches, bank.n_atoms, *options)
             else:
                 clusters = Clusters(*past.state[index]).update(patches, plan.penalty, self.share)
-            banks.append(_dilate(clusters.filters(), plan, dilation))
+            own = atoms[first : (first := first + bank.n_atoms)]
+            bank.lay_out(clusters.filters(), plan.atom_shape, own)
             states.append(tuple(clusters))
-        return np.concatenate(banks), states, n_rounds
+        return unit_norm(atoms), states, n_rounds
 
     def by_lasso(self, plan: LayerPlan, inputs: list[np.ndarray], past: _Past) -> _Lesson:
         settings, share, rng, mapper = self
         shape = (plan.n_atoms, inputs[0].shape[1], *plan.atom_shape)
         atoms = np.zeros(shape) if past is None else past.atoms
         positive = PENALTIES[settings.threshold].positive
-        problem = AtomProblem(Dictionary(atoms, settings.boundary, plan.stride), positive)
+        problem = AtomProblem(Dictionary(atoms, settings.intake.boundary, plan.stride), positive)
         batches = [batch / plan.penalty for batch in inputs]
         if past is None:
             best, history = learn_dictionary(problem, batches, rng, mapper, settings.max_rounds)
@@ -116,16 +98,17 @@ def _spreads(dictionary: Dictionary, inputs: list[np.ndarray], plan: LayerPlan) 
     """The root mean square of the responses: one for each dilated atom, else one for all."""
     n_atoms = len(dictionary.atoms)
     step = math.ceil(sum(batch[:, 0].size for batch in inputs) * n_atoms / _SPREAD_CODES)
-    squares, count = np.zeros(n_atoms), 0
-    for batch in inputs:
-        responses = dictionary.adjoint(batch[::step])
+    firsts, squares, count = np.cumsum([0, *map(len, inputs)]), np.zeros(n_atoms), 0
+    chosen = (batch[-first % step :: step] for batch, first in zip(inputs, firsts, strict=False))
+    packed = dictionary._replace(packed=pack_atoms(dictionary.atoms, inputs[0].dtype))
+    for responses in map(packed.adjoint, filter(len, chosen)):
         rows = responses.reshape(*responses.shape[:2], -1)
         squares += np.einsum("nkp,nkp->k", rows, rows)
         count += rows[:, 0].size
     if not squares.any():
         return np.ones(n_atoms)
     mean = np.full(n_atoms, squares.mean())
-    return np.sqrt((np.maximum(squares, 1e-6 * mean) if len(plan.dilations) > 1 else mean) / count)
+    return np.sqrt((np.maximum(squares, 1e-6 * mean) if len(plan.banks) > 1 else mean) / count)
 
 
 def _next_input(settings: LearningSettings, layer: Layer, batch: np.ndarray) -> np.ndarray:
@@ -135,7 +118,7 @@ def _next_input(settings: LearningSettings, layer: Layer, batch: np.ndarray) -> 
         lasso = lasso_penalty(penalty.beta, penalty.positive)
         return solve_lasso(dictionary, batch, lasso, _INPUT_TOL).codes.to_maps()
     maps = dictionary.respond(batch, replace(penalty, beta=penalty.beta * spreads))
-    return link_after(spreads, settings.pooled).forward([maps])
+    return link_after(spreads, settings.link, dictionary.boundary).forward([maps])
 
 
 def learn_layers(
@@ -149,17 +132,22 @@ def learn_layers(
 ) -> list[LearnedLayer]:
     """Learn each layer from the codes of the one before, or go on from ``past``."""
     learner, learned = _Learner(settings, share, np.random.default_rng(seed), mapper), []
-    baseline = settings.baseline_size, settings.boundary, settings.baseline
-    inputs = [split_raw(batch, *baseline)[0] for batch in inputs]
+    inputs = [settings.intake.prepare(batch)[0] for batch in inputs]
+    whitening = _SERIES if inputs[0].ndim == 3 else _IMAGES
     for index, plan in progress(enumerate(settings.plans), len(settings.plans)):
         before = None if past is None else past[index]
         cleaned, _, scale = clean_for_learning(inputs, plan.atom_shape)
         scale = scale if before is None else before.scale
         inputs = [np.nan_to_num(batch / scale, copy=False) for batch in cleaned]
-        learn = learner.by_clusters if settings.whiten else learner.by_lasso
-        lesson = learn(plan, inputs, before) if plan.atoms is None else (plan.atoms, None, 0)
-        atoms, state, n_rounds = lesson
-        dictionary = Dictionary(atoms, settings.boundary, plan.stride)
+        if plan.atoms is not None:
+            atoms = plan.atoms if index else settings.intake.balance(plan.atoms)
+            state, n_rounds = None, 0
+        elif settings.whiten:
+            own = _RECTIFIED if index and settings.link else whitening
+            atoms, state, n_rounds = learner.by_clusters(plan, inputs, before, own)
+        else:
+            atoms, state, n_rounds = learner.by_lasso(plan, inputs, before)
+        dictionary = Dictionary(atoms, settings.intake.boundary, plan.stride)
         spreads = before.spreads if before else _spreads(dictionary, inputs, plan) * scale
         learned.append(LearnedLayer(atoms, spreads, scale, state, n_rounds))
         if index + 1 < len(settings.plans):

@@ -1,72 +1,88 @@
 """One row of features for each sample, from the maps of all layers."""
 
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from ..._ops.geometry import Shape, code_shape
-from ..._ops.pooling import Pooling, pool_tile, to_features
+from ..._ops.pooling import Pooled, Pooling, keep_winners, pool_tile
 from ..._ops.threads import Runner
 from ..._ops.tiles import Tile, corner, map_tiles, moved, split_tiles, whole_box
+from .intake import Regions, scale_down
 from .network import Maps, Network
 
-_PREPARED_VALUES = _TILE_CODES = 1 << 22  # 16 MB of float32, beside which a halo costs little
+_TILE_CODES = 1 << 22  # 16 MB of float32, beside which a halo costs little
 _MIN_BLOCK = 8  # samples; with fewer, the calls cost more than the cache saves
 
 
-def _pool_layers(network: Network, pooling: Pooling, shape: Shape, codes: Maps, tile: Tile) -> Maps:
-    """Each layer's statistics, from the codes of one tile of a signal."""
-    pooled = []
+def _pool_layers(
+    network: Network, poolings: Sequence[Pooling], shape: Shape, codes: Maps, tile: Tile
+) -> Iterator[np.ndarray]:
+    """The statistics of each layer under each pooling, from the codes of one tile of a signal."""
     for maps, layer, step in zip(codes, network.layers, network.steps(), strict=True):
         own = Tile(*(tuple(slice(s.start // step, -(-s.stop // step)) for s in b) for b in tile))
-        pooled.append(pool_tile(maps, pooling, layer.spreads, code_shape(shape, step), own))
-    return pooled
+        kept = {n: keep_winners(maps, layer.spreads, n) for n in {p.n_rivals for p in poolings}}
+        for pooling in poolings:
+            yield pool_tile(
+                kept[pooling.n_rivals], pooling, layer.spreads, code_shape(shape, step), own
+            )
 
 
-def _join_tiles(network: Network, pooling: Pooling, shape: Shape, tiles: list[Maps]) -> np.ndarray:
-    layers = zip(network.layers, network.steps(), *tiles, strict=True)
-    rows = [to_features(own, pooling, a.spreads, code_shape(shape, s)) for a, s, *own in layers]
-    return np.hstack(rows)
+def _join_tiles(
+    network: Network, poolings: Sequence[Pooling], shape: Shape, tiles: list[Maps]
+) -> list[Pooled]:
+    layers = zip(network.layers, network.steps(), strict=True)
+    kinds = [
+        (p, layer.spreads, code_shape(shape, step)) for layer, step in layers for p in poolings
+    ]
+    return [Pooled.join(own, *kind) for kind, *own in zip(kinds, *tiles, strict=True)]
 
 
-def pool_codes(network: Network, pooling: Pooling, shape: Shape, codes: Maps) -> np.ndarray:
-    """The features of whole maps."""
-    whole = _pool_layers(network, pooling, shape, codes, Tile(whole_box(shape), whole_box(shape)))
-    return _join_tiles(network, pooling, shape, [whole])
+def pool_codes(
+    network: Network, poolings: Sequence[Pooling], shape: Shape, codes: Maps
+) -> list[Pooled]:
+    """Each layer's whole maps under each pooling."""
+    whole = _pool_layers(network, poolings, shape, codes, Tile(whole_box(shape), whole_box(shape)))
+    return _join_tiles(network, poolings, shape, [list(whole)])
+
+
+def to_rows(pooled: list[Pooled]) -> np.ndarray:
+    return np.hstack([part.features() for part in pooled])
 
 
 def pooled_forward(
     network: Network,
-    pooling: Pooling,
-    signals: np.ndarray,
-    prepare: Callable[[np.ndarray], np.ndarray],
-    reach: Shape,
+    poolings: Sequence[Pooling],
+    regions: Regions,
+    divisors: np.ndarray,
+    shape: Shape,
+    dtype: np.dtype,
     run: Runner,
 ) -> np.ndarray:
-    """`pool_codes` of the pass over ``prepare(signals)``, which looks ``reach`` to each side.
+    """The features of the pass over a batch, each of whose samples has a divisor.
 
-    Large regions are prepared, and smaller tiles of them are coded, so the maps are never whole.
+    Tiles of each region are coded, so the maps are never whole.
     """
-    shape, rank, halos = signals.shape[2:], signals.ndim - 2, network.reach()
+    rank, halos = len(shape), network.reach()
     split = partial(split_tiles, multiple=network.steps()[-1], wraps=network.wraps)
-    regions = split(shape, _PREPARED_VALUES // signals.shape[1], tuple(np.add(halos, reach)))
 
-    def pool_part(region: Tile, part: np.ndarray, tile: Tile) -> list[np.ndarray]:
+    def pool_part(region: Tile, part: np.ndarray, tile: Tile) -> Maps:
         pairs = zip(tile.inner, region.kept, strict=True)
         own = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
         placed = Tile(*(moved(box, corner(region.outer)) for box in (tile.outer, own)))
-        return _pool_layers(network, pooling, shape, network.forward(part), placed)
+        return list(_pool_layers(network, poolings, shape, network.forward(part), placed))
 
-    def pool_region(part: np.ndarray, region: Tile) -> list[list[np.ndarray]]:
-        tiles = split(part.shape[2:], network.block_positions(rank, _TILE_CODES), halos)
-        return map_tiles(partial(pool_part, region), prepare(part), tiles, run)
-
-    def pool_block(block: np.ndarray) -> np.ndarray:
-        parts = itertools.chain(*map_tiles(pool_region, block, regions))
-        return _join_tiles(network, pooling, shape, list(parts))
+    def pool_block(block: slice) -> np.ndarray:
+        parts = []
+        for number, region in enumerate(regions.tiles):
+            detail = scale_down(regions.read(number)[block], divisors[block]).astype(
+                dtype, copy=False
+            )
+            tiles = split(detail.shape[2:], network.block_positions(rank, _TILE_CODES), halos)
+            parts += map_tiles(partial(pool_part, region), detail, tiles, run)
+        return to_rows(_join_tiles(network, poolings, shape, parts))
 
     step = max(_MIN_BLOCK, network.block_positions(rank) // math.prod(shape))
-    return np.vstack([pool_block(signals[i : i + step]) for i in range(0, len(signals), step)])
+    return np.vstack([pool_block(slice(i, i + step)) for i in range(0, len(divisors), step)])

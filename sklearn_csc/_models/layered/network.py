@@ -4,13 +4,14 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._ops.convolution import pack_atoms
 from ..._ops.geometry import Shape, code_shape
-from ..._ops.pooling import add_halve_gradient, halve, unhalve
+from ..._ops.halving import add_halve_gradient, halve, unhalve
 from ..._ops.threads import Runner, run_serially
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import Penalty
@@ -51,24 +52,29 @@ class Link:
 
 @dataclass(frozen=True)
 class Halving(Link):
-    """Splits signs, averages pairs along each axis, and takes a square root."""
+    """Splits signs, averages a window at every second position, and takes a square root."""
 
     unit: float  # the usual size of a response
+    window: int = 2
+    wraps: bool = False
     stride = 2
 
     def forward(self, codes: Maps) -> np.ndarray:
-        return halve(codes[-1], self.unit)
+        return halve(codes[-1], self.unit, self.window, self.wraps)
 
     def pull_back(self, d_inputs: np.ndarray, records: list[Record], d_codes: Maps) -> None:
-        add_halve_gradient(d_codes[-1], d_inputs, records[-1].inputs, records[-2].codes, self.unit)
+        arrays = d_codes[-1], d_inputs, records[-1].inputs, records[-2].codes
+        add_halve_gradient(*arrays, self.unit, self.window, self.wraps)
 
     def picture(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
         return unhalve(inputs, shape)
 
 
-def link_after(spreads: np.ndarray, pooled: bool) -> Link:
+def link_after(spreads: np.ndarray, link: str | None, boundary: str) -> Link:
     """The link that follows a layer whose responses have these spreads."""
-    return Halving(float(spreads.mean())) if pooled else Link()
+    if link == "smooth":
+        return Halving(float(spreads.mean()), 3, boundary == "circular")
+    return Halving(float(spreads.mean())) if link == "pool" else Link()
 
 
 class Layer(NamedTuple):
@@ -115,6 +121,17 @@ class Network(NamedTuple):
                 layer.link.pull_back(d_inputs, records[: index + 1], d_codes)
             gradients.insert(0, LayerGradient(d_atoms, d_beta, d_inputs))
         return gradients
+
+    def packed(self, dtype: np.dtype, unit: float = 1.0) -> "Network":
+        """For many passes over signals of this dtype, which have been divided by ``unit``."""
+        layers = []
+        for dictionary, penalty, link, spreads in self.layers:
+            dictionary = dictionary._replace(packed=pack_atoms(dictionary.atoms, dtype))
+            link = replace(link, unit=link.unit / unit) if isinstance(link, Halving) else link
+            layers.append(
+                Layer(dictionary, replace(penalty, beta=penalty.beta / unit), link, spreads / unit)
+            )
+        return Network(layers)
 
     def decode(self, last: np.ndarray, shape: Shape) -> np.ndarray:
         """``D₁⋯D_K Γ_K``, for a signal's spatial shape."""
