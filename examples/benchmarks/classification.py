@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_csc import LayeredThresholdingClassifier, LayeredThresholdingTransformer
 
-ALPHAS = np.logspace(-1, 5, 13)
+ALPHAS = np.logspace(0, 4.5, 10)
 
 
 def random_filters(X, **options):

@@ -46,8 +46,14 @@ def test_training_that_goes_wrong_leaves_the_start(options, early_stopping, digi
 @pytest.mark.parametrize("pursuit", ["ml_ista", "ml_fista"])
 def test_training_goes_through_the_pursuit(pursuit, digits):
     X, X_test, y, y_test = digits
-    options = SMALL | {"link": None, "atom_size": 3, "pursuit": pursuit, "n_pursuit_iter": 3}
-    model = Classifier(max_iter=12, **options).fit(X, y)
+    options = SMALL | {
+        "link": None,
+        "atom_size": 3,
+        "pooling": 2,
+        "pursuit": pursuit,
+        "n_pursuit_iter": 3,
+    }
+    model = Classifier(max_iter=12, batch_size=32, **options).fit(X, y)
     assert not model.kept_start_
     assert model.score(X_test, y_test) > 0.95
     codes = model.encode(X_test[:5])

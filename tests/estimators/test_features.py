@@ -40,7 +40,7 @@ DIFFERENCES = {
     "level of one channel in twelve": ((12, 30), lambda x: x + 2 * (np.arange(12) == 5)[:, None]),
     "trend": ((1, 300), lambda x: x + np.linspace(-1, 1, 300)),
     "loudness": ((1, 100), lambda x: 2 * x),
-    "loudness of a volume": ((1, 6, 6, 6), lambda x: 2 * x),
+    "loudness of a volume": ((1, 10, 10, 10), lambda x: 2 * x),
 }
 
 

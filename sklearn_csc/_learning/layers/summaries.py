@@ -9,7 +9,7 @@ SUMMARY_POSITIONS = 1 << 20
 _N_KNOTS = 17
 _MIXED = 3  # ranks in a mixture
 _MAIN_ODDS = 4  # that level or loudness is among them, beside any other summary
-_THRESHOLD_SPREAD = 0.8  # in standard deviations of a mixture
+_THRESHOLD_QUANTILES = 0.1, 0.85  # a mixture that is seldom active would be standardised wildly
 _LEAST_SHARE = 0.04  # of the mixtures, which samples that were normalised already still get
 _RAW_SPREAD = 0.3  # of level or loudness, beside the usual loudness: such data gets all mixtures
 
@@ -39,5 +39,6 @@ def fit_summaries(
     weights = rng.standard_normal(shape)
     mixed = np.einsum("nmf,mf->nf", to_ranks(measured, knots)[:, picks], weights)
     spreads = mixed.std(axis=0) + RESOLUTION
-    thresholds = mixed.mean(axis=0) / spreads + rng.normal(0, _THRESHOLD_SPREAD, shape[1])
+    places = (rng.uniform(*_THRESHOLD_QUANTILES, shape[1]) * (len(mixed) - 1)).astype(int)
+    thresholds = np.take_along_axis(np.sort(mixed, axis=0), places[None], 0)[0] / spreads
     return scales, Summaries(knots, picks, weights / spreads, thresholds)

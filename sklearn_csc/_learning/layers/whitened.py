@@ -17,7 +17,7 @@ from ..._problem.penalties import L1
 from .banks import Bank
 
 _PATCHES_PER_ATOM, _MIN_PATCHES = 60, 1000  # each atom is the mean of its patches, and needs many
-_LOTS = 12  # of patches, each from one batch: samples of many sizes come in many batches
+_LOTS = 8  # of patches, each from one batch: samples of many sizes come in many batches
 
 
 class Clusters(NamedTuple):
@@ -75,7 +75,7 @@ def _code_sums(white: np.ndarray, atoms: np.ndarray, penalty: float) -> np.ndarr
     responses, rows = white @ atoms.T, np.arange(len(white))
     best = np.abs(responses).argmax(axis=1)
     codes = L1(penalty).prox(responses[rows, best])
-    return sparse.csr_array((codes, (best, rows)), responses.shape[::-1]) @ white
+    return sparse.csc_array((codes, best, np.arange(len(white) + 1)), responses.shape[::-1]) @ white
 
 
 def learn_clusters(

@@ -14,6 +14,7 @@ from .intake import Regions, scale_down
 from .network import Maps, Network
 
 _TILE_CODES = 1 << 22  # 16 MB of float32, beside which a halo costs little
+_BLOCK_CODES = 1 << 19  # the maps of a block stay in the cache
 _MIN_BLOCK = 8  # samples; with fewer, the calls cost more than the cache saves
 
 
@@ -84,5 +85,5 @@ def pooled_forward(
             parts += map_tiles(partial(pool_part, region), detail, tiles, run)
         return to_rows(_join_tiles(network, poolings, shape, parts))
 
-    step = max(_MIN_BLOCK, network.block_positions(rank) // math.prod(shape))
+    step = max(_MIN_BLOCK, network.block_positions(rank, _BLOCK_CODES) // math.prod(shape))
     return np.vstack([pool_block(slice(i, i + step)) for i in range(0, len(divisors), step)])

@@ -17,7 +17,6 @@ from ..._problem.operators import Dictionary
 from ..._problem.penalties import Penalty
 
 Maps = list[np.ndarray]  # one array for each layer
-_BLOCK_CODES = 1 << 18  # the maps of a block stay in the cache
 
 
 class Record(NamedTuple):
@@ -169,7 +168,7 @@ class Network(NamedTuple):
         sizes = [layer.dictionary.atom_shape for layer in self.layers]
         return tuple((np.dot(self._input_steps(), sizes) // 2 + self.steps()[-1]).tolist())
 
-    def block_positions(self, rank: int, n_codes: int = _BLOCK_CODES) -> int:
+    def block_positions(self, rank: int, n_codes: int) -> int:
         """The positions of a signal that give about ``n_codes`` codes."""
         pairs = zip(self.layers, self.steps(), strict=True)
         return math.ceil(n_codes / sum(len(a.dictionary.atoms) / step**rank for a, step in pairs))

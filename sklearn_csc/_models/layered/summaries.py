@@ -36,11 +36,15 @@ def measure(batch: np.ndarray, loudness: np.ndarray, scales: np.ndarray) -> np.n
 
 
 def to_ranks(measured: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Where each summary stands among those of training, from 0 to 1. One row for each sample."""
+    """Where each summary stands among those of training, from 0 to 1. One row for each sample.
+
+    Half of that is by rank, which suits any distribution, and half by value, which keeps gaps.
+    """
     low, high = knots[:-1], knots[1:]
     widths = np.maximum(high - low, RESOLUTION)
-    steps = (measured[:, None] - (low + high) / 2) / widths
-    return (steps.clip(-0.5, 0.5).mean(axis=1) + 0.5).reshape(len(measured), -1)
+    steps = ((measured[:, None] - (low + high) / 2) / widths).clip(-0.5, 0.5) + 0.5
+    heights = (1 / len(widths) + widths / widths.sum(axis=0)) / 2
+    return np.einsum("nksc,ksc->nsc", steps, heights).reshape(len(measured), -1)
 
 
 class Summaries(NamedTuple):
