@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_consistent_length, compute_class_weight
+from sklearn.utils import check_consistent_length
 from threadpoolctl import threadpool_limits
 
 from .._inputs import parameters as rules
-from .._inputs.labels import merge_repeats, number_labels, read_labels, read_weights
+from .._inputs.labels import merge_repeats, number_labels, read_labels, read_weights, weigh_classes
 from .._inputs.layers import WIDE, compact_recipe
 from .._inputs.parameters import refuse_ignored
 from .._inputs.signals import Signals
@@ -26,7 +26,7 @@ from .._learning.supervised.trainer import Epoch, Labelled, Model, Trainer
 from .._ops.threads import Runner, thread_runner
 from .base import all_or_nothing
 from .jobs import count_threads
-from .layered_base import LayeredEstimator
+from .layered_learning import LayeredLearner
 
 _HEAD_SAMPLES = 500  # they give the features' means and spreads to a few percent
 _FEW_IMAGES = 600  # with fewer, the transformer's wide network is hard to beat
@@ -36,7 +36,7 @@ _START_ROUNDS = 3  # of learning without labels, for atoms that are then trained
 _SETTLED = 10  # after `fit`, a stream goes on as if it had taken this many times its updates
 
 
-class LayeredThresholdingClassifier(ClassifierMixin, LayeredEstimator):
+class LayeredThresholdingClassifier(ClassifierMixin, LayeredLearner):
     """Solve the deep learning problem DLP_λ: train a layered model and its classifier together.
 
     Learns a network as `LayeredThresholdingTransformer` does, then minimises the cross-entropy of
@@ -72,7 +72,8 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         Stop when the held-out loss stops falling, and keep the best epoch.
     validation_fraction : float, default=0.1
         The share of each class that is held out. Without ``early_stopping`` that is about 1,000
-        samples at most, and the last fifth of the epochs trains on them too.
+        samples at most, and the last fifth of the epochs trains on them too. 0 always keeps the
+        trained model.
     n_iter_no_change : int, default=5
         The epochs that ``early_stopping`` waits for a better loss.
     n_jobs : int or None, default=None
@@ -103,7 +104,7 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
     """
 
     _rules: ClassVar = {
-        **LayeredEstimator._rules,
+        **LayeredLearner._rules,
         "pursuit": rules.Rule(
             rules.one_of("thresholding", "ml_ista", "ml_fista").accepts,
             "'thresholding', 'ml_ista' or 'ml_fista' (for basis pursuit, put "
@@ -119,7 +120,7 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         "validation_fraction": rules.FRACTION,
         "n_iter_no_change": rules.COUNT,
     }
-    head_: tuple[np.ndarray, np.ndarray] | None
+    head_: tuple[np.ndarray, ...] | None
     moments_: dict[str, dict[str, Any]]
 
     def __init__(
@@ -183,18 +184,19 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
                 trainer=self._trainer(data, rng, run),
                 start=start._coder(),
                 is_start_strong=start is not self,
+                held_share=self.validation_fraction,
                 n_epochs=self._given_max_iter,
                 batch_size=self._batch_size(len(signals)),
                 patience=self.n_iter_no_change if self.early_stopping else None,
             )
-            is_held = course.choose_held(self.validation_fraction, rng)
+            is_held = course.choose_held(rng)
             if self.early_stopping and not is_held.any():
                 raise ValueError(
                     "early_stopping has no samples to hold out. Raise validation_fraction."
                 )
             outcome = course.run(is_held, rng, run, self._progress("Training"))
             if outcome.is_start:
-                vars(self).update(vars(start))
+                self.__dict__ = dict(vars(start))
                 self.head_ = tuple(self._measure_head(data, rng, run))
         self._keep_model(outcome.model, outcome.losses, _SETTLED * outcome.n_updates, {})
         self.kept_start_, self.validation_losses_ = outcome.is_start, np.array(outcome.checks)
@@ -227,7 +229,7 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         epoch = Epoch(np.arange(len(signals)), n_updates)
         schedule = stream_schedule(self.n_updates_, moments["coef"].count if moments else 0)
         # One seed would give every batch the same shifts and dropout.
-        rng = np.random.default_rng([rng.integers(2**31), self.n_updates_])
+        rng = np.random.default_rng([int(rng.integers(2**31)), self.n_updates_])
         with self._runner() as run:
             [(loss, model)] = self._trainer(data, rng, run).epochs(
                 [epoch], schedule, moments, rng, run
@@ -276,15 +278,7 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         check_consistent_length(np.empty(len(signals)), y)
         self._check_size(signals)
         labels, weights = number_labels(y, self.classes_), read_weights(sample_weight, len(y))
-        if self.class_weight == "balanced":
-            weights = (
-                weights / np.maximum(np.bincount(labels, weights), np.finfo(float).tiny)[labels]
-            )
-        else:
-            factors = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=self.classes_
-            )
-            weights = weights * factors[labels]
+        weights = weights * weigh_classes(self.class_weight, self.classes_, labels, weights)[labels]
         signals, labels, weights = merge_repeats(signals, labels, weights)
         # In a stream, weights also say how one batch compares with another.
         weights = weights if is_stream else weights / weights.mean()

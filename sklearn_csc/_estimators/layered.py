@@ -11,10 +11,10 @@ from .._learning.layers import unsupervised
 from .._learning.layers.banks import Bank, LayerPlan
 from .._learning.layers.unsupervised import LearnedLayer
 from .base import all_or_nothing
-from .layered_base import LayeredEstimator
+from .layered_learning import LayeredLearner
 
 
-class LayeredThresholdingTransformer(LayeredEstimator):
+class LayeredThresholdingTransformer(LayeredLearner):
     """Code by layered thresholding, ``Γ_i = P_β(D_iᵀ Γ_{i−1})``, and pool the maps into features.
 
     With the non-negative threshold this is the forward pass of a ReLU network. Dictionaries are
@@ -28,12 +28,13 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         well, sized from the data: one layer of dilated atoms for 1-D signals, and two layers
         linked by pooling otherwise. Explicit sizes give the plain layered model.
     atom_size : int, sequence or "auto", default="auto"
-        One size for all layers, or one for each; an entry may list the axes. ``"auto"`` is 9,
-        5×5 or 3×3×3, and less on short signals.
+        One size for all layers, or one for each; an entry may list the axes. ``"auto"`` is 7,
+        5×5 or 3×3×3, 3 wide after ``link="smooth"``, and less on short signals.
     stride : int or sequence of int, default=1
         For all layers, or for each.
-    beta : float or sequence of float, default=0.2
-        The threshold, for all layers or for each.
+    beta : float, sequence of float or "auto", default="auto"
+        The threshold, for all layers or for each. ``"auto"`` is 0.2, and 0.03 for the rich
+        features of 1-D signals.
     beta_scale : {"relative", "absolute"}, default="relative"
         ``"relative"`` multiplies ``beta`` by the root mean square of the layer's responses in
         training. Basis pursuit uses the scale of `ConvSparseCoder` instead.
@@ -44,12 +45,13 @@ class LayeredThresholdingTransformer(LayeredEstimator):
     dictionaries : list of array-like or None, default=None
         Fixed atoms, used as they are. The first are laid out like a sample, and later ones are
         ``(K_i, K_{i−1}, *atom)``.
-    link : {"auto", "pool", None}, default="auto"
+    link : {"auto", "smooth", "pool", None}, default="auto"
         What stands between layers. ``"pool"`` splits signs, which doubles the channels, averages
-        pairs along each axis, and takes a square root. ``"auto"`` pools if ``n_components`` is.
+        pairs along each axis, and takes a square root. ``"smooth"`` averages overlapping threes
+        instead. ``"auto"`` is ``"smooth"`` if ``n_components`` is ``"auto"``, and else None.
     dilations : sequence of int, "auto" or None, default="auto"
         The first layer learns its number of atoms for each. ``"auto"`` dilates 1-D atoms if
-        ``n_components`` is ``"auto"``.
+        ``n_components`` is ``"auto"``; some of those read differences, and each a few channels.
     whiten : bool or "auto", default="auto"
         Learn by one-atom coding of whitened patches, which classifies better, rather than as
         `ConvSparseCoder` does. ``"auto"`` whitens except for basis pursuit.
@@ -59,8 +61,16 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         Caches the learning, so that a search over ``beta`` learns once per fold.
     pooling : int, sequence of int, "auto" or None, default="auto"
         `transform` averages each sign of each map over overlapping cells, this many along each
-        axis, and takes a square root; a sequence is a pyramid. 1-D signals also give the share of
-        active positions and the maximum, at three thresholds. None flattens the last layer.
+        axis, and takes a square root; a sequence is a pyramid. 1-D signals also give shares of
+        active positions, and maxima. None flattens the last layer.
+    features : {"auto", "rich", "plain"}, default="auto"
+        ``"rich"`` gives all channels one scale, has `transform` bring each sample to the usual
+        loudness, and adds level, colour, trend and loudness as features of their own. ``"plain"``
+        pools the codes of `encode` and nothing else. ``"auto"`` is rich, except with
+        ``dictionaries``, ``beta_scale="absolute"`` or ``pooling=None``.
+    invariance : {None, "mirror", "flips", "turns", "flips_and_turns"}, default=None
+        Average the features over a flip of the last axis, flips of every axis, quarter turns in
+        the last two, or both. Each pose costs one pass.
     tol : float, default=1e-2
         The relative duality gap of basis pursuit.
     max_iter : int or "auto", default="auto"
@@ -90,8 +100,10 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         Each atom's absolute threshold.
     strides_ : list of int
         Each layer's stride.
-    link_ : {"pool", None}
+    link_ : {"smooth", "pool", None}
         What stands between the layers.
+    channel_scales_ : ndarray of shape (n_channels,) or None
+        Each channel's usual loudness, for rich features.
     n_iter_ : int
         The most rounds that a layer's learning took.
     """
@@ -157,7 +169,7 @@ class LayeredThresholdingTransformer(LayeredEstimator):
         past = [LearnedLayer(a.dictionary.atoms, a.spreads, *kept, 0) for a, kept in layers]
         plans = [LayerPlan(tuple(Bank(*b) for b in banks), *rest) for banks, *rest in self.plans_]
         settings = self._settings(plans, 1)
-        drawn = signals.draw(self.baseline_size_, unsupervised.TRAINING_POSITIONS, rng)
+        drawn = self._draw(signals, rng)
         sample, seed = [x.astype(past[0].atoms.dtype) for x in drawn], int(rng.integers(2**31))
         jobs = self._mapper(), self._progress("Learning layers")
         learned = unsupervised.learn_layers(settings, sample, seed, *jobs, past, share)

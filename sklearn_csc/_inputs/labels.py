@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array, column_or_1d, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from .signals import Signals
@@ -37,6 +37,16 @@ def number_labels(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
             "Name all classes in the first call to partial_fit."
         )
     return np.array([places[label] for label in y.tolist()])
+
+
+def weigh_classes(
+    class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Each class's factor. Balance is by weight, not by count."""
+    if class_weight != "balanced":
+        return compute_class_weight(class_weight, classes=classes, y=classes)
+    totals = np.bincount(labels, weights)
+    return 1 / np.where(totals > 0, totals, 1)
 
 
 def _fingerprints(batch: np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ def _plan_learned(
     model: Any, signals: Signals, counts: list[int], link: str | None
 ) -> list[LayerPlan]:
     is_smooth = link == "smooth" and signals.rank > 1
-    depth, plans, extent = len(counts), [], signals.largest_shape
+    depth, plans, extent = len(counts), list[LayerPlan](), signals.largest_shape
     sizes, strides = _layer_sizes(model.atom_size, depth), per_layer(model.stride, depth, "stride")
     penalties = per_layer(model.fit_beta, depth, "fit_beta")
     for count, size, step, penalty in zip(counts, sizes, strides, penalties, strict=True):

@@ -175,11 +175,10 @@ def soft_root(values: np.ndarray) -> np.ndarray:
 
 def _units(pooling: Pooling, spreads: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
     """What turns each ``[map, row, sign, cell]`` into a number without a unit."""
-    areas, spreads = _areas(shape, pooling.grids, pooling.is_bell), spreads[:, None]
+    areas, spreads = _areas(shape, pooling.grids, pooling.is_bell), spreads[:, None, None]
     units = np.empty((len(spreads), len(pooling.rows), pooling.n_signs, len(areas)), dtype)
     for row, name in enumerate(pooling.rows):
-        unit = (1 if name == "active" else spreads) * (1 if name == "peak" else areas)
-        units[:, row] = unit[..., None, :]
+        units[:, row] = (1 if name == "active" else spreads) * (1 if name == "peak" else areas)
     return units
 
 

@@ -28,6 +28,11 @@ def _read_betas(beta: Any, model: Stack, pursuit: str) -> list[guarantees.Betas]
     """Each layer's least and greatest β, or None where the guarantee is to choose."""
     own = model.setting("pursuit") or _CODER_PURSUITS.get(model.setting("algorithm"))
     if beta is None and own == pursuit:
+        if np.size(model.setting("channel_scales_")) > 1:
+            raise ValueError(
+                "This estimator rescales its channels, so its thresholds do not act on these "
+                'atoms as they stand. Fit it with features="plain", or pass beta.'
+            )
         # Where each atom has its own threshold, beta_ is only their median.
         used = model.setting("thresholds_") or np.ravel(model.setting("beta_"))
         return [(float(np.min(values)), float(np.max(values))) for values in used]

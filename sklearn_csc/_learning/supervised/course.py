@@ -18,7 +18,8 @@ _EPOCHS = 12
 _UPDATES, _MAX_EPOCHS, _MIN_UPDATES = 1500, 30, 300  # small data needs more epochs
 _HELD_SHARE = 0.8  # of the epochs; then the held-out samples are trained on too
 _MAX_HELD = 1000
-_TRIAL_ROWS, _START_VALUES = 3000, 1 << 28  # of the start: to judge by, and if it is kept
+_TRIAL_ROWS = 3000, 10_000  # on which a weak or a strong start is fitted, to judge by
+_START_VALUES = 1 << 28  # features on which it is fitted, if it is kept
 _RISE, _FALL = 10, 100  # updates of a stream
 
 
@@ -42,24 +43,23 @@ def hold_out(classes: np.ndarray, share: float, rng: np.random.Generator) -> np.
 def stream_schedule(n_before: int, n_remembered: int) -> Iterator[float]:
     """Rates for data with no end in sight. They rise while Adam knows little, and fall slowly."""
     for update in itertools.count():
-        yield min((n_remembered + update + 1) / _RISE, 1) / math.sqrt(
-            1 + (n_before + update) / _FALL
-        )
+        rise = min((n_remembered + update + 1) / _RISE, 1)
+        yield rise / math.sqrt(1 + (n_before + update) / _FALL)
 
 
 class Course(NamedTuple):
     trainer: Trainer
     start: LayeredCoder
     is_start_strong: bool  # if so it gets the benefit of the doubt, and if not the trained model
+    held_share: float
     n_epochs: int | None
     batch_size: int
     patience: int | None  # epochs, under early stopping
 
-    def choose_held(self, share: float, rng: np.random.Generator) -> np.ndarray:
+    def choose_held(self, rng: np.random.Generator) -> np.ndarray:
         classes = self.trainer.data.targets
-        return hold_out(
-            classes, share if self.patience else min(share, _MAX_HELD / len(classes)), rng
-        )
+        most = 1 if self.patience else _MAX_HELD / len(classes)
+        return hold_out(classes, min(self.held_share, most), rng)
 
     def run(
         self, is_held: np.ndarray, rng: np.random.Generator, run: Runner, progress: Progress
@@ -72,19 +72,17 @@ class Course(NamedTuple):
         epochs = self.trainer.epochs(plan, cosine_schedule(n_updates), {}, rng, run)
         steps = iter(progress(epochs, len(plan)))
         model, losses, checks = self._first_part(itertools.islice(steps, n_first), held, run)
-        factor, lead = 1.0, 0.0
+        factor, lead = 1.0, math.inf if self.held_share == 0 else 0.0
         if len(held):
-            start = fit_start(self.start, data, rows[:_TRIAL_ROWS], run)
+            start = fit_start(self.start, data, rows[: _TRIAL_ROWS[self.is_start_strong]], run)
             factor, lead = judge(model, start, data, held, run)
         # Few samples can mislead by more than their standard error says.
         if lead > (1 + 10 / max(len(held), 1) if self.is_start_strong else -1):
             for loss, model in () if self.patience else steps:  # noqa: B007 (the last one is kept)
                 losses.append(loss)
             return Outcome(model.sharpened(factor), False, losses, checks, n_updates)
-        width = data.features(self.start, rows[:1], run).size
-        start = fit_start(
-            self.start, data, everything[: max(_TRIAL_ROWS, _START_VALUES // width)], run
-        )
+        n_rows = _START_VALUES // data.features(self.start, rows[:1], run).size
+        start = fit_start(self.start, data, everything[: max(n_rows, *_TRIAL_ROWS)], run)
         return Outcome(start, True, losses, checks, n_updates)
 
     def _plan(self, rows: np.ndarray, everything: np.ndarray) -> tuple[list[Epoch], int]:

@@ -33,9 +33,8 @@ def _tune(
     """The ridge penalty with the least leave-one-out error, and the scores that it leaves out."""
     roots, width = np.sqrt(weights)[:, None], features.shape[1]
     # A strong constant feature stands for the intercept.
-    values, vectors = np.linalg.eigh(
-        ((features @ features.T).astype(float) / width + 10) * roots * roots.T
-    )
+    products = (features @ features.T).astype(float) / width + 10
+    values, vectors = np.linalg.eigh(products * roots * roots.T)
     turned, gains = vectors.T @ (wanted * roots), 1 / np.add.outer(_PENALTIES, values.clip(0))
     errors = [(vectors * gain) @ turned / (vectors**2 @ gain)[:, None] for gain in gains]
     best = np.argmin([np.square(error).sum() for error in errors])

@@ -105,7 +105,7 @@ class Trainer(NamedTuple):
 
     def _draw_part(self, rows: np.ndarray, rng: np.random.Generator, share: float) -> Part:
         coder, dtype = self.start.coder, self.data.weights.dtype
-        batch = coder.poses[rng.integers(len(coder.poses))].apply(self.data.read(rows))
+        batch = coder.poses[int(rng.integers(len(coder.poses)))].apply(self.data.read(rows))
         shifted = warp(batch.astype(dtype, copy=False), self.max_shift, coder.network.wraps, rng)
         details, loudness = coder.intake.prepare(shifted)
         is_kept = rng.random((len(rows), len(self.head.means)), np.float32) >= self.dropout

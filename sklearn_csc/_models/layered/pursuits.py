@@ -83,6 +83,8 @@ class LayeredCoder(NamedTuple):
             rows = codes[-1].reshape(len(batch), -1)
             if self.poolings:
                 rows = to_rows(pool_codes(self.network, self.poolings, batch.shape[2:], codes))
+        if self.summaries is None:
+            return rows, report
         parts = rows, self.summarise(batch, loudness)
         return np.hstack(parts, dtype=compute_dtype(batch.dtype)), report
 

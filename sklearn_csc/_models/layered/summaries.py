@@ -20,8 +20,8 @@ def measure(batch: np.ndarray, loudness: np.ndarray, scales: np.ndarray) -> np.n
     axes, cells = tuple(range(2, batch.ndim)), batch
     for axis in axes:
         spans = (slice(w.start, w.stop) for w in windows(shape[axis - 2], _CELLS[len(shape) - 1]))
-        parts = (cells[*[slice(None)] * axis, span].mean(axis, float) for span in spans)
-        cells = np.stack(list(parts), axis)
+        means = (cells[*[slice(None)] * axis, span].mean(axis, float) for span in spans)
+        cells = np.stack(list(means), axis)
     flat = (n, n_channels, -1)
     trends = [(cells.take(-1, a) - cells.take(0, a)).reshape(flat).mean(2) for a in axes]
     step = math.ceil((math.prod(shape) / _SORTED_POSITIONS) ** (1 / len(shape)))
