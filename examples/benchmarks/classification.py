@@ -75,7 +75,7 @@ def padded(X, X_test):
 
 def predict_timed(model, X, y, X_test):
     """The predictions, and the time to fit and predict, after a warm-up on a few samples."""
-    few = np.unique(y, return_index=True)[1][:20]
+    few = [np.argmax([x.shape[1] for x in X]), *np.unique(y, return_index=True)[1]]
     some = X[few] if isinstance(X, np.ndarray) else [X[row] for row in few]
     clone(model).fit(some, y[few]).predict(some)
     with threadpool_limits(1):
@@ -143,7 +143,7 @@ def small_images(data):
 
 
 def pipelines(data):
-    for images, alpha in {"mnist": 1000, "fashion": 3000}.items():  # from held-out training data
+    for images, alpha in {"mnist": 1000, "fashion": 3000}.items():  # by leave-one-out, in training
         compare(images, read_images(data, images), RidgeClassifier(alpha, copy_X=False))
 
 

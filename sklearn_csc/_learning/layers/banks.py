@@ -1,6 +1,5 @@
 """A layer's atoms, in banks that each look at the signal in one way."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +26,8 @@ class Bank(NamedTuple):
         """Write rows of filters round the origin of zeroed atoms that act on the signal itself."""
         compact, extents = filters.reshape(len(filters), -1, *atom_shape), self.span(atom_shape)
         spread = np.zeros((*compact.shape[:2], *extents), filters.dtype)
-        stops = np.subtract(extents, [0] * (len(extents) - 1) + [self.is_differenced])
-        spread[:, :, *map(slice, itertools.repeat(0), stops, itertools.repeat(self.dilation))] = (
-            compact
-        )
+        step = self.dilation
+        spread[:, :, *(slice(0, (size - 1) * step + 1, step) for size in atom_shape)] = compact
         if self.is_differenced:
             spread = np.roll(spread, 1, axis=-1) - spread
         starts = [wide // 2 - own // 2 for wide, own in zip(out.shape[2:], extents, strict=True)]
