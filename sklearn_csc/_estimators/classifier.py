@@ -63,8 +63,8 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         Multiplies the step sizes of Adam.
     dropout : float, default=0.2
         The share of features that each training sample loses.
-    max_shift : float, default=0.08
-        Half of the training samples are shifted, stretched and sheared at random, each by up to
+    max_shift : float, default=0.1
+        Training samples are shifted, stretched and sheared at random, each by up to
         this share of an axis.
     class_weight : dict, "balanced" or None, default=None
         The weight of each class in the loss.
@@ -147,7 +147,7 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         batch_size: int | str = "auto",
         learning_rate: float = 1.0,
         dropout: float = 0.2,
-        max_shift: float = 0.08,
+        max_shift: float = 0.1,
         class_weight: Any = None,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,

@@ -183,6 +183,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
         coder = self._coder()
+        coder = coder._replace(network=coder.network.packed())
         if self.pursuit != "thresholding" or method is LayeredCoder.reconstruct:
             size = sum(map(math.prod, coder.network.map_shapes(signals.largest_shape)))
             way_out = "Only pooled thresholding works tile by tile: cut the sample up."

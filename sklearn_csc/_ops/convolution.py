@@ -58,12 +58,12 @@ class PackedAtoms(NamedTuple):
     height: int  # of the largest group
 
 
-def pack_atoms(atoms: np.ndarray, dtype: np.dtype) -> PackedAtoms:
+def pack_atoms(atoms: np.ndarray) -> PackedAtoms:
     matrix = atoms.reshape(len(atoms), math.prod(atoms.shape[1:]))
     groups = _groups(matrix)
     filters = [matrix[group.rows].take(group.taps, 1) for group in groups]
     edges = np.cumsum([(0, 0, 0), *((*own.shape, own.size) for own in filters)], axis=0)
-    flat = np.concatenate(filters, axis=None, dtype=dtype, casting="unsafe")
+    flat = np.concatenate(filters, axis=None)
     return PackedAtoms(
         flat, np.concatenate([g.taps for g in groups]), edges, max(map(len, filters))
     )
@@ -110,7 +110,7 @@ def analyse(
 ) -> np.ndarray:
     """``P_β(Dᵀx)`` as ``(n, K, *positions)``. ``beta`` may hold one value for each atom.
 
-    A caller that comes back with the same atoms may keep them ``packed``, in the signals' dtype.
+    A caller that comes back with the same atoms may keep them ``packed``.
     """
     grid = make_grid(signals.shape[1:], atoms.shape[2:], signals.dtype, boundary, stride)
     shape = (len(signals), len(atoms), *grid.code_shape)
@@ -119,7 +119,7 @@ def analyse(
     if winograd.pays_off(grid, len(atoms)):
         analyse_block = _by_mixing(grid, atoms, betas, kind, run)
     else:
-        analyse_block = _by_groups(grid, packed or pack_atoms(atoms, grid.dtype), betas, kind, run)
+        analyse_block = _by_groups(grid, packed or pack_atoms(atoms), betas, kind, run)
     for block in _blocks(grid, len(signals)):
         analyse_block(grid.embed(signals[block]), maps[block])
     return maps
@@ -129,13 +129,14 @@ def _by_groups(
     grid: Grid, packed: PackedAtoms, betas: np.ndarray, kind: int, run: Runner
 ) -> _Analyser:
     layout, height = grid.layout._replace(taps=grid.layout.taps[packed.taps]), packed.height
+    filters = packed.filters.astype(grid.dtype, copy=False)
 
     def analyse_block(buffer: np.ndarray, maps: np.ndarray) -> None:
         def analyse_strips(span: tuple[int, int]) -> None:
-            settings, strip = (packed.filters, packed.edges, betas, kind), grid.new_strip(height)
+            settings, strip = (filters, packed.edges, betas, kind), grid.new_strip(height)
             kernels.analyse(buffer, layout, *settings, maps.reshape(-1), maps[0].size, span, strip)
 
-        run(analyse_strips, _calls(grid, buffer, packed.filters))
+        run(analyse_strips, _calls(grid, buffer, filters))
 
     return analyse_block
 

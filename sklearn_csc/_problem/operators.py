@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import fft
 
-from .._ops.convolution import PackedAtoms, analyse, filter_gradient, synthesise
+from .._ops.convolution import PackedAtoms, analyse, filter_gradient, pack_atoms, synthesise
 from .._ops.geometry import Shape, spatial_axes
 from .._ops.threads import Runner, run_serially
 from .penalties import Penalty
@@ -38,7 +38,7 @@ class Dictionary(NamedTuple):
     boundary: str = "zero"
     stride: int | Shape = 1
     shape: Shape | None = None  # of the signals, if it is not that of the maps times the stride
-    packed: PackedAtoms | None = None  # these same atoms, for many passes in one dtype
+    packed: PackedAtoms | None = None  # these same atoms, for many passes
 
     @property
     def atom_shape(self) -> Shape:
@@ -51,6 +51,9 @@ class Dictionary(NamedTuple):
     @property
     def wraps(self) -> bool:
         return self.boundary == "circular"
+
+    def pack(self) -> "Dictionary":
+        return self._replace(packed=pack_atoms(self.atoms))
 
     def forward(self, maps: np.ndarray) -> np.ndarray:
         return synthesise(maps, self.atoms, self.boundary, self.stride, self.shape)

@@ -11,7 +11,7 @@ from ..._models.layered.network import Layer, link_after
 from ..._models.sparse.lasso import solve_lasso
 from ..._models.sparse.statistics import Statistics
 from ..._ops.baseline import clean_for_learning
-from ..._ops.convolution import pack_atoms, unit_norm
+from ..._ops.convolution import unit_norm
 from ..._ops.threads import Mapper, Progress
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import PENALTIES, lasso_penalty
@@ -100,8 +100,7 @@ def _spreads(dictionary: Dictionary, inputs: list[np.ndarray], plan: LayerPlan) 
     step = math.ceil(sum(batch[:, 0].size for batch in inputs) * n_atoms / _SPREAD_CODES)
     firsts, squares, count = np.cumsum([0, *map(len, inputs)]), np.zeros(n_atoms), 0
     chosen = (batch[-first % step :: step] for batch, first in zip(inputs, firsts, strict=False))
-    packed = dictionary._replace(packed=pack_atoms(dictionary.atoms, inputs[0].dtype))
-    for responses in map(packed.adjoint, filter(len, chosen)):
+    for responses in map(dictionary.pack().adjoint, filter(len, chosen)):
         rows = responses.reshape(*responses.shape[:2], -1)
         squares += np.einsum("nkp,nkp->k", rows, rows)
         count += rows[:, 0].size

@@ -90,8 +90,11 @@ class Course(NamedTuple):
         first, later = (
             Epoch(own, math.ceil(len(own) / self.batch_size)) for own in (rows, everything)
         )
-        longer = min(_UPDATES // first.n_updates, _MAX_EPOCHS), _MIN_UPDATES // first.n_updates
-        n_epochs = self.n_epochs or max(_EPOCHS, *longer)
+        # On so little data a strong start is seldom beaten, and is not worth a long try.
+        least = 0 if self.is_start_strong else _MIN_UPDATES // first.n_updates
+        n_epochs = self.n_epochs or max(
+            _EPOCHS, least, min(_UPDATES // first.n_updates, _MAX_EPOCHS)
+        )
         n_first = n_epochs if self.patience else math.ceil(_HELD_SHARE * n_epochs)
         return [first] * n_first + [later] * (n_epochs - n_first), n_first
 

@@ -12,6 +12,7 @@ from ..adam import Moments, Weights, adam_updates, add_up
 from .gradients import Head, Loss, Objective, Part, step_sizes, to_coder, to_weights
 from .warps import warp
 
+_FEW_SAMPLES = 10_000  # are all shifted; with more, their alignment is worth learning too
 _PART_SIZE = 32  # samples that one thread takes
 
 
@@ -106,7 +107,8 @@ class Trainer(NamedTuple):
     def _draw_part(self, rows: np.ndarray, rng: np.random.Generator, share: float) -> Part:
         coder, dtype = self.start.coder, self.data.weights.dtype
         batch = coder.poses[int(rng.integers(len(coder.poses)))].apply(self.data.read(rows))
-        shifted = warp(batch.astype(dtype, copy=False), self.max_shift, coder.network.wraps, rng)
+        options = self.max_shift, coder.network.wraps, len(self.data.targets) < _FEW_SAMPLES
+        shifted = warp(batch.astype(dtype, copy=False), *options, rng)
         details, loudness = coder.intake.prepare(shifted)
         is_kept = rng.random((len(rows), len(self.head.means)), np.float32) >= self.dropout
         targets, weights = self.data.targets[rows], self.data.weights[rows] * share

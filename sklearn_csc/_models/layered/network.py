@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._ops.convolution import pack_atoms
 from ..._ops.geometry import Shape, code_shape
 from ..._ops.halving import add_halve_gradient, halve, unhalve
 from ..._ops.threads import Runner, run_serially
@@ -121,15 +120,17 @@ class Network(NamedTuple):
             gradients.insert(0, LayerGradient(d_atoms, d_beta, d_inputs))
         return gradients
 
-    def packed(self, dtype: np.dtype, unit: float = 1.0) -> "Network":
-        """For many passes over signals of this dtype, which have been divided by ``unit``."""
+    def packed(self) -> "Network":
+        """For many passes, during which the atoms stay as they are."""
+        return Network([a._replace(dictionary=a.dictionary.pack()) for a in self.layers])
+
+    def in_unit(self, unit: float) -> "Network":
+        """For signals that have been divided by ``unit``."""
         layers = []
         for dictionary, penalty, link, spreads in self.layers:
-            dictionary = dictionary._replace(packed=pack_atoms(dictionary.atoms, dtype))
             link = replace(link, unit=link.unit / unit) if isinstance(link, Halving) else link
-            layers.append(
-                Layer(dictionary, replace(penalty, beta=penalty.beta / unit), link, spreads / unit)
-            )
+            penalty = replace(penalty, beta=penalty.beta / unit)
+            layers.append(Layer(dictionary, penalty, link, spreads / unit))
         return Network(layers)
 
     def decode(self, last: np.ndarray, shape: Shape) -> np.ndarray:

@@ -98,7 +98,7 @@ class LayeredCoder(NamedTuple):
         # Counts of winners gain nothing from double precision, and without a unit need no range.
         is_counted = any(pooling.n_rivals > 1 for pooling in self.poolings)
         dtype = np.dtype(np.float32) if is_counted else compute_dtype(batch.dtype)
-        network, shape = self.network.packed(dtype, unit), batch.shape[2:]
+        network, shape = self.network.in_unit(unit), batch.shape[2:]
         return pooled_forward(
             network, self.poolings, regions, divisors, shape, dtype, run
         ), loudness
