@@ -223,7 +223,6 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
             self._learn(signals, compact_recipe(signals, True), self._start_rounds(), rng)
             self.objective_history_, self.validation_losses_ = np.empty(0), np.empty(0)
             self.moments_, self.n_updates_, self.kept_start_ = {}, 0, False
-        self._check_size(signals)
         moments = {name: Moments(**own) for name, own in copy.deepcopy(self.moments_).items()}
         n_updates = math.ceil(len(signals) / self._batch_size(0))
         epoch = Epoch(np.arange(len(signals)), n_updates)

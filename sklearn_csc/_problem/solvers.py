@@ -63,10 +63,8 @@ def proximal_descent(
             records.append(Iteration(momentum, stages, slopes, codes))
         pace, before = (1 + math.sqrt(1 + 4 * pace**2)) / 2, pace
         momentum = (before - 1) / pace if accelerated else 0.0
-        ahead, last = (
-            codes[-1] + momentum * (codes[-1] - last) if momentum else codes[-1],
-            codes[-1],
-        )
+        ahead = codes[-1] + momentum * (codes[-1] - last) if momentum else codes[-1]
+        last = codes[-1]
     return codes
 
 
@@ -85,10 +83,8 @@ def sample_ratios(
 
 def fit_gain(codes: np.ndarray, approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Scale each sample's codes so that their approximation is as near to its target as it can."""
-    overlaps, squares = (
-        sample_products(approximation, target),
-        sample_products(approximation, approximation),
-    )
+    overlaps = sample_products(approximation, target)
+    squares = sample_products(approximation, approximation)
     return codes * sample_ratios(codes, overlaps, squares)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..._ops.arrays import as_floats
 from ..._ops.baseline import baseline_reach, split_raw
 from ..._ops.geometry import Shape
-from ..._ops.tiles import Tile, split_tiles
+from ..._ops.tiles import Tile, split_tiles, whole_box
 
 _REGION_VALUES = 1 << 22  # 16 MB of float32, beside which a halo costs little
 _PEAKEDNESS = 3.0  # root mean square over mean magnitude; noise has 1.25, and an ECG about 2
@@ -66,8 +66,8 @@ class Intake(NamedTuple):
     def prepare(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Whole details at the usual loudness, and the relative loudness that they had."""
         detail = self.split(batch)[0]
-        whole = split_tiles(batch.shape[2:], math.prod(batch.shape[2:]))
-        loudness = self.relative_loudness(Regions(whole, lambda _: detail))
+        box = whole_box(batch.shape[2:])
+        loudness = self.relative_loudness(Regions([Tile(box, box)], lambda _: detail))
         return detail if loudness is None else scale_down(detail, gains(loudness)), loudness
 
     @property
