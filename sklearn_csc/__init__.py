@@ -4,7 +4,7 @@ from . import datasets, plotting, theory
 from ._estimators.classifier import LayeredThresholdingClassifier
 from ._estimators.coder import ConvSparseCoder
 from ._estimators.denoiser import GradientFlowDenoiser
-from ._estimators.functions import denoise, estimate_noise, noise_map, psnr_scorer
+from ._estimators.functions import denoise, estimate_noise, noise_map, psnr_scorer, restore
 from ._estimators.layered import LayeredThresholdingTransformer
 from ._estimators.patch_denoiser import PatchDenoiser
 from ._estimators.storage import load, save
@@ -22,6 +22,7 @@ __all__ = [
     "noise_map",
     "plotting",
     "psnr_scorer",
+    "restore",
     "save",
     "theory",
 ]

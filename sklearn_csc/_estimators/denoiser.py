@@ -13,21 +13,23 @@ from .._inputs import parameters as rules
 from .._inputs.flows import check_resumable, choose_architecture, count_updates, read_examples
 from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
+from .._inputs.optics import read_optics, refuse_unobserved
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import check_rank, refuse_unmarked_colour
 from .._inputs.signals import Signals
 from .._learning.flow.pairs import draw_minibatches
 from .._learning.flow.parameters import ACTIVATIONS, initial_flow
 from .._learning.flow.training import train_flow
-from .._models.flow.channels import assign_channels
-from .._models.flow.running import BatchDenoiser, assign_together
+from .._models.flow.channels import ShippedFlows
+from .._models.flow.running import BatchDenoiser, OwnFlow
 from .._models.flow.weights import Flow, name_arrays, read_arrays
 from .._models.noise.policy import NoisePolicy
+from .._models.restoring.restorer import BatchRestorer
 from .._ops.arrays import channels_back, channels_first, compute_dtype
 from .._ops.threads import thread_runner
 from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
-from .jobs import count_threads
+from .jobs import count_threads, with_bar
 
 _CHECKPOINT_SECONDS = 60  # little is lost in a crash, and little time goes into saving
 _SIZE_PARAMETERS = ("n_components", "atom_size", "n_groups", "n_steps", "n_scales", "guide_width")
@@ -73,6 +75,9 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         its spectrum, and also removes hot pixels and stripes from images and volumes.
     beta : float, default=1.0
         The strength, as a multiple of the noise level.
+    psf : array-like or None, default=None
+        The blur of the samples, over their spatial axes, as `scipy.ndimage.convolve` takes it.
+        ``transform`` undoes it as `restore` does, and ``fit`` learns what the sharp ones look like.
     model : {None, "natural"}, default=None
         ``"natural"`` uses the weights shipped for images, with any number of channels, and
         learns nothing.
@@ -139,6 +144,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         "activation": rules.one_of(*ACTIVATIONS),
         "tied": rules.FLAG,
         "beta": rules.NONNEGATIVE,
+        "psf": rules.NONE | rules.ARRAY,
         "model": rules.one_of(None, "natural"),
         "batch_size": rules.COUNT,
         "learning_rate": rules.POSITIVE,
@@ -161,6 +167,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         tied: bool = False,
         noise_std: Any = "auto",
         beta: float = 1.0,
+        psf: Any = None,
         model: str | None = None,
         max_iter: int | str = "auto",
         batch_size: int = 2,
@@ -185,6 +192,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
             self._read(X)
         start = self._resumed_flow() if resumes and self.model is None else None
         signals = self._read_first(X)
+        read_optics(self.psf, signals)
         self.channel_noise_ = pooled_levels(signals, self.noise_std)
         self.noise_std_ = one_level(self.channel_noise_)
         self.n_iter_, self.objective_history_ = 0, np.empty(0)
@@ -216,12 +224,12 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         """Denoise: floats in the shape, container and units of ``X``."""
         signals = self._read(X)
         check_fits((signals.n_positions, signals.n_channels), signals.dtype)
-        results = self._map(BatchDenoiser.last_iterates, signals)
+        results = self._map(BatchRestorer.last_iterates, signals)
         return signals.gather(states[0] for states in results)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus Stein's unbiased estimate of the mean squared error. Needs no clean data."""
-        risks = self._map(BatchDenoiser.stein_risks, self._read(X))
+        risks = self._map(BatchRestorer.stein_risks, self._read(X))
         return -float(np.concatenate(list(risks)).mean())
 
     def trajectory(self, X: Any) -> list[Any]:
@@ -230,7 +238,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         shape = (n_steps + 1, signals.n_positions, signals.n_channels)
         check_fits(shape, signals.dtype, "Use transform, which keeps the last iterate only.")
         inputs = (batch.astype(compute_dtype(batch.dtype)) for batch in signals.batches())
-        steps = zip(*self._map(BatchDenoiser.last_iterates, signals, n_last=n_steps), strict=True)
+        steps = zip(*self._map(BatchRestorer.last_iterates, signals, n_last=n_steps), strict=True)
         return [signals.gather(states) for states in (inputs, *steps)]
 
     def energy(self, X: Any, step: int = 0, noisy: Any = None) -> np.ndarray:
@@ -253,12 +261,17 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _denoiser(self, policy: NoisePolicy) -> BatchDenoiser:
         if self.shipped_:
             flows = {name: read_arrays(arrays) for name, arrays in self.shipped_.items()}
-            return BatchDenoiser(partial(assign_channels, flows), policy, self.beta)
-        return BatchDenoiser(partial(assign_together, self._flow()), policy, self.beta)
+            return BatchDenoiser(ShippedFlows(flows), policy, self.beta)
+        return BatchDenoiser(OwnFlow(self._flow()), policy, self.beta)
 
     def _map(self, method: Callable[..., Any], signals: Signals, **options: Any) -> Iterator[Any]:
-        work = partial(method, self._denoiser(self._policy(signals)), **options)
-        return self._mapper("Denoising")(work, signals.batches())
+        refuse_unobserved(signals)
+        optics, batches = read_optics(self.psf, signals), signals.batches()
+        counts_tiles = self.verbose and len(batches) == 1 and not optics.is_clear
+        watch = partial(with_bar, label="Restoring") if counts_tiles else None
+        restorer = BatchRestorer(self._denoiser(self._policy(signals)), optics, watch)
+        mapper = self._mapper(None if counts_tiles else "Denoising")
+        return mapper(partial(method, restorer, **options), batches)
 
     def _regulariser(
         self, method: Callable[..., np.ndarray], signals: Signals, step: int, noisy: Any
@@ -295,8 +308,6 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _train(self, start: Flow | None, signals: Signals, clean: Any) -> None:
         rng = self._new_rng()
         flow = start or initial_flow(choose_architecture(self, signals), rng)
-        sources = read_examples(self, signals, clean, self._policy(signals), rng)
-        draws = draw_minibatches(sources, flow, self.batch_size, rng)
         n_updates = self._given_max_iter or count_updates(signals, self.batch_size)
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
         # A batch moves the weights less, the smaller its share of all the data.
@@ -310,6 +321,9 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
                 write_archive(self, self.checkpoint, {type(self).__name__: type(self)})
 
         with thread_runner(count_threads(self.n_jobs)) as run:
+            as_yet = BatchDenoiser(OwnFlow(flow), self._policy(signals), 1.0)
+            sources = read_examples(self, signals, clean, as_yet, rng, run)
+            draws = draw_minibatches(sources, flow, self.batch_size, rng)
             updates = train_flow(flow, draws, n_updates, rate, self.activation, run)
             for loss, current in self._progress("Training")(updates, n_updates):
                 losses.append(loss)

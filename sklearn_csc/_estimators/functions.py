@@ -1,4 +1,4 @@
-"""The one-line functions: denoising an image, measuring its noise, and scoring a result."""
+"""The one-line functions: denoising or restoring an image, measuring noise, and scoring."""
 
 from functools import partial
 from typing import Any
@@ -8,14 +8,44 @@ import numpy as np
 from .._inputs import parameters as rules
 from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
+from .._inputs.optics import read_optics, refuse_unobserved
 from .._inputs.reading import is_sample_list, read_one_image
-from .._models.flow.channels import assign_channels
+from .._inputs.signals import Signals
+from .._models.flow.channels import ShippedFlows
 from .._models.flow.running import BatchDenoiser
 from .._models.noise.policy import NoisePolicy, level_maps
+from .._models.restoring.restorer import BatchRestorer
 from .._ops.arrays import cast_like
 from .._ops.threads import thread_runner
 from .denoiser import shipped_flows
-from .jobs import count_threads
+from .jobs import count_threads, with_bar
+
+_IN_PARTS = "Pass a part of the image at a time."
+_UNIT_GAIN = 0.05  # a psf whose sum is further from 1 changes the unit, which bytes cannot follow
+
+
+def _read_photo(
+    caller: str,
+    image: Any,
+    noise_std: Any,
+    channel_axis: int | None,
+    beta: float,
+    n_jobs: int | None,
+    model: str,
+) -> tuple[Signals, BatchDenoiser]:
+    rules.check_values(
+        {"beta": beta, "n_jobs": n_jobs, "model": model},
+        {"beta": rules.NONNEGATIVE, "model": rules.one_of("natural")},
+    )
+    signals = read_one_image(image, channel_axis)
+    if signals.rank != 2:
+        raise ValueError(
+            f"{caller} takes one photo; got shape {np.shape(image)} with "
+            f"channel_axis={channel_axis}. Check channel_axis, or use GradientFlowDenoiser for "
+            "stacks, recordings and volumes."
+        )
+    policy = NoisePolicy(read_noise_std(noise_std, signals))
+    return signals, BatchDenoiser(ShippedFlows(shipped_flows(signals.n_channels)), policy, beta)
 
 
 def denoise(
@@ -51,23 +81,70 @@ def denoise(
         Of the image's shape. Floats and 8-bit integers keep their dtype. Wider integers are
         measurements, and come back as floats.
     """
-    rules.check_values(
-        {"beta": beta, "n_jobs": n_jobs, "model": model},
-        {"beta": rules.NONNEGATIVE, "model": rules.one_of("natural")},
-    )
-    signals = read_one_image(image, channel_axis)
-    if signals.rank != 2:
-        raise ValueError(
-            f"denoise takes one photo; got shape {np.shape(image)} with "
-            f"channel_axis={channel_axis}. Check channel_axis, or use GradientFlowDenoiser for "
-            "stacks, recordings and volumes."
-        )
-    photo, policy = signals.take([0]), NoisePolicy(read_noise_std(noise_std, signals))
-    check_fits(photo.shape, signals.dtype, "Pass a part of the image at a time.")
-    assign = partial(assign_channels, shipped_flows(signals.n_channels))
+    signals, denoiser = _read_photo("denoise", image, noise_std, channel_axis, beta, n_jobs, model)
+    photo = signals.take([0])
+    check_fits(photo.shape, signals.dtype, _IN_PARTS)
     with thread_runner(count_threads(n_jobs)) as run:
-        [denoised] = BatchDenoiser(assign, policy, beta).last_iterates(photo, run)
-    return signals.gather([cast_like(denoised, photo)])[0]
+        denoised = cast_like(denoiser.denoise(photo, run), photo)
+    if photo.dtype.kind == "f":
+        denoised[np.isnan(photo)] = np.nan
+    return signals.gather([denoised])[0]
+
+
+def restore(
+    image: Any,
+    psf: Any = None,
+    upsample: int = 1,
+    noise_std: Any = "auto",
+    channel_axis: int | None = None,
+    beta: float = 1.0,
+    n_jobs: int | None = None,
+    model: str = "natural",
+    verbose: int = 0,
+) -> np.ndarray:
+    """Deblur, enlarge and fill one image in one solve, with the shipped weights.
+
+    The image is taken to be a scene that was convolved with ``psf``, averaged over blocks of
+    ``upsample``, and given noise, and whose NaN are missing. The scene goes on past the frame.
+
+    Parameters
+    ----------
+    image : array-like of shape (H, W), (H, W, C) or (C, H, W)
+        In any unit, with any number of channels. NaN and masked entries are filled.
+    psf : array-like of shape (h, w) or None, default=None
+        The blur of each channel on the result's grid, as `scipy.ndimage.convolve` takes it.
+    upsample : int, default=1
+        The result has this many pixels for each of the image's, along both axes.
+    noise_std : float, array-like or "auto", default="auto"
+        As in `denoise`, for the image as it is given. Pass 0 if it has no noise.
+    channel_axis : {None, 0, -1}, default=None
+        The axis of the channels, if there is one.
+    beta : float, default=1.0
+        The strength, as a multiple of the noise level. Raise it if ``psf`` is only roughly right.
+    n_jobs : int or None, default=None
+        Threads, as in joblib.
+    model : {"natural"}, default="natural"
+        The shipped weights to use.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Returns
+    -------
+    restored : ndarray
+        In the dtype that `denoise` gives; in floats if ``psf`` does not sum to about 1.
+    """
+    options = {"upsample": upsample, "verbose": verbose}
+    rules.check_values(options, {"upsample": rules.COUNT})
+    signals, denoiser = _read_photo("restore", image, noise_std, channel_axis, beta, n_jobs, model)
+    photo = signals.take([0])
+    check_fits((*photo.shape, int(upsample), int(upsample)), signals.dtype, _IN_PARTS)
+    optics = read_optics(psf, signals, upsample)
+    refuse_unobserved(signals)
+    watch = partial(with_bar, label="Restoring") if verbose else None
+    with thread_runner(count_threads(n_jobs)) as run:
+        [scene] = BatchRestorer(denoiser, optics, watch).last_iterates(photo, run)
+    keeps_dtype = abs(optics.gain - 1) < _UNIT_GAIN
+    return signals.gather([cast_like(scene, photo) if keeps_dtype else scene])[0]
 
 
 def estimate_noise(image: Any, channel_axis: int | None = None) -> float:

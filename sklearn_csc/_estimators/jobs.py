@@ -6,12 +6,22 @@ from typing import Any
 import joblib
 from tqdm.auto import tqdm
 
-from .._ops.threads import thread_runner
+from .._ops.threads import Runner, thread_runner
 
 
 def progress(items: Iterable[Any], total: int, label: str | None) -> Iterator[Any]:
     """The items, under a progress bar if it has a label."""
     return iter(tqdm(items, desc=label, total=total) if label else items)
+
+
+def with_bar(run: Runner, label: str) -> Runner:
+    """The runner, under a progress bar."""
+
+    def run_with_bar(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        with tqdm(desc=label, total=len(items := list(items))) as bar:
+            return run(lambda item: (function(item), bar.update())[0], items)
+
+    return run_with_bar
 
 
 def count_threads(n_jobs: int | None, n_batches: int = 1) -> int:

@@ -8,9 +8,12 @@ import numpy as np
 
 from .._learning.flow import pairs
 from .._learning.flow.parameters import Architecture
+from .._learning.flow.sharpening import sharp_stand_in
+from .._models.flow.running import BatchDenoiser
 from .._models.flow.weights import Flow
-from .._models.noise.policy import NoisePolicy
 from .._ops.patches import subsample
+from .._ops.threads import Runner
+from .optics import read_optics
 from .parameters import refuse_ignored
 from .reading import choose_atom_shape, read_signals
 from .signals import Signals
@@ -20,6 +23,7 @@ _MAX_AUTO_FILTERS, _AUTO_GROUPS = 32, 8  # for each channel
 _MAX_AUTO_GROUPS = 32  # in all, since each costs a root and a polynomial at every position
 _MIN_ATOMS_ACROSS = 3  # the coarsest scale of an automatic choice
 _VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
+_SHARPENED_VALUES, _PSFS_ACROSS = 1 << 22, 4  # that are restored to learn from; in a crop of them
 _EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500  # the most bounds the time of a default fit
 
 
@@ -118,9 +122,15 @@ def count_updates(signals: Signals, batch_size: int) -> int:
 
 
 def read_examples(
-    model: Any, signals: Signals, clean: Any, policy: NoisePolicy, rng: np.random.Generator
+    model: Any,
+    signals: Signals,
+    clean: Any,
+    start: BatchDenoiser,
+    rng: np.random.Generator,
+    run: Runner,
 ) -> list[pairs.Examples]:
     """The batches to draw crops from, each with its noise. Huge data is cut down first."""
+    policy, optics = start.policy, read_optics(model.psf, signals)
     is_huge = signals.n_positions * signals.n_channels > _VIEWED_VALUES
     is_huge &= policy.given is None or policy.given.ndim == 1  # a map fits whole samples only
     limit = _SAMPLED_VALUES // signals.n_channels if is_huge else signals.n_positions
@@ -128,10 +138,18 @@ def read_examples(
         batches = subsample(list(signals.batches()), limit, 1, rng)
         if model.train_noise is not None:
             return [pairs.clean_examples(batch, model.train_noise) for batch in batches]
-        return [pairs.lone_examples(batch, policy) for batch in batches]
+        if optics.is_clear:
+            return [pairs.lone_examples(batch, policy) for batch in batches]
+        if policy.given is None or policy.given.ndim == 1:
+            at_least = tuple(_PSFS_ACROSS * size for size in optics.psf.shape)
+            batches = subsample(batches, _SHARPENED_VALUES // signals.n_channels, at_least, rng)
+        sharp = (sharp_stand_in(batch, start, optics, run) for batch in batches)
+        return list(map(pairs.prior_examples, sharp))
     refuse_ignored(model, ["train_noise"], "when clean is given")
     targets = read_signals(clean, model.channel_axis, model.signal_shape, name="clean")
     sides = signals.batches(), targets.batches_like(signals, "clean")
+    if not optics.is_clear:
+        return list(map(pairs.prior_examples, subsample(list(sides[1]), limit, 1, rng)))
     seed = rng.integers(2**63)  # the same crops of both sides
     cut = (subsample(list(side), limit, 1, np.random.default_rng(seed)) for side in sides)
     return [pairs.paired_examples(noisy, goal, policy) for noisy, goal in zip(*cut, strict=True)]

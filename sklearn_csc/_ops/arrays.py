@@ -42,11 +42,10 @@ def _to_bytes(plane: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def cast_like(result: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """One sample in the original's dtype and with its NaN; wide integers stay floats."""
+    """One sample in the original's dtype; wide integers stay floats."""
     if original.dtype.kind == "f":
         largest = np.finfo(original.dtype).max
         result = np.clip(result, -largest, largest, out=result).astype(original.dtype, copy=False)
-        result[np.isnan(original)] = np.nan
     elif original.dtype.itemsize == 1:
         result = np.stack([_to_bytes(plane, original.dtype) for plane in result[0]])[None]
     return result

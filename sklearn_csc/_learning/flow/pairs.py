@@ -48,6 +48,19 @@ def clean_examples(clean: np.ndarray, levels: tuple[float, float]) -> Examples:
     return Examples(prepared, white_noise(none), None, np.add.outer(levels, none))
 
 
+def _spreads(signals: np.ndarray) -> np.ndarray:
+    values = spread_patches(signals, (1,) * (signals.ndim - 2), 1 << 16)
+    return values.std(axis=1, dtype=float).reshape(signals.shape[:2])
+
+
+def prior_examples(sharp: np.ndarray) -> Examples:
+    """For a flow that is to restore, and so meets every level of noise."""
+    examples = clean_examples(sharp, (0, 0))
+    return examples._replace(
+        levels=np.multiply.outer(_WIDE_RANGE, _spreads(examples.batch.signals))
+    )
+
+
 def lone_examples(batch: np.ndarray, policy: NoisePolicy) -> Examples:
     """Data that comes alone, and may be noisy or clean."""
     prepared = policy.prepare(batch)
@@ -55,8 +68,7 @@ def lone_examples(batch: np.ndarray, policy: NoisePolicy) -> Examples:
     least = noise.std * math.hypot(1, _ADDED)
     if policy.given is None:
         # Nearly clean data must prepare the flow for any noise that comes later.
-        values = spread_patches(prepared.signals, (1,) * (batch.ndim - 2), 1 << 16)
-        spread = values.std(axis=1, dtype=float).reshape(least.shape)
+        spread = _spreads(prepared.signals)
         wide = np.maximum(least, np.multiply.outer(_WIDE_RANGE, spread))
         is_white = np.array([[traits.variance is None] for traits in noise.traits])
         levels = np.where(is_white & (noise.std < _NEARLY_CLEAN * spread), wide, least)

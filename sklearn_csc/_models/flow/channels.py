@@ -6,6 +6,7 @@ nothing of one shows in another.
 """
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -155,19 +156,44 @@ def _group_jobs(
             yield from _jobs(flows, found, [row], [channel])
 
 
-def assign_channels(flows: Mapping[str, Flow], batch: Prepared, policy: NoisePolicy) -> Workload:
-    """The jobs for a batch of images."""
-    n_samples, n_channels = batch.signals.shape[:2]
-    details = _details(batch.signals) if n_channels > 1 else []
-    likeness = _likeness(details) if details else np.zeros((n_samples, n_channels, n_channels))
-    alike: dict[Groups, list[int]] = {}
-    for row, is_spared in enumerate(_is_noise_free(batch, policy).tolist()):
-        n_noisy = n_channels - is_spared
-        alike.setdefault(_group(likeness[row, :n_noisy, :n_noisy]), []).append(row)
+def _relations(signals: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The channels' details, and their likeness."""
+    n_samples, n_channels = signals.shape[:2]
+    details = _details(signals) if n_channels > 1 else []
+    return details, _likeness(details) if details else np.zeros((n_samples, n_channels, n_channels))
 
-    jobs: list[Job] = []
-    basis = np.tile(np.eye(n_channels), (n_samples, 1, 1))
-    for groups, rows in alike.items():
-        for channels in map(list, groups):
-            jobs += _group_jobs(flows, batch, policy, details, (rows, channels), basis)
-    return Workload(jobs, None if (basis == np.eye(n_channels)).all() else basis)
+
+class ShippedFlows(NamedTuple):
+    """The `Flows` for images with any number of channels."""
+
+    flows: Mapping[str, Flow]
+
+    def assign(self, batch: Prepared, policy: NoisePolicy) -> Workload:
+        details, likeness = _relations(batch.signals)
+        alike: dict[Groups, list[int]] = {}
+        for row, is_spared in enumerate(_is_noise_free(batch, policy).tolist()):
+            n_noisy = batch.signals.shape[1] - is_spared
+            alike.setdefault(_group(likeness[row, :n_noisy, :n_noisy]), []).append(row)
+        return self._workload(batch, policy, details, alike)
+
+    def families(self, sample: np.ndarray) -> list[list[int]]:
+        return list(map(list, _group(_relations(sample)[1][0])))
+
+    def assign_family(self, sample: Prepared, policy: NoisePolicy) -> Workload:
+        together = (tuple(range(sample.signals.shape[1])),)
+        return self._workload(sample, policy, _relations(sample.signals)[0], {together: [0]})
+
+    def _workload(
+        self,
+        batch: Prepared,
+        policy: NoisePolicy,
+        details: list[np.ndarray],
+        rows_by_groups: dict[Groups, list[int]],
+    ) -> Workload:
+        jobs: list[Job] = []
+        identity = np.eye(batch.signals.shape[1])
+        basis = np.tile(identity, (len(batch.signals), 1, 1))
+        for groups, rows in rows_by_groups.items():
+            for channels in map(list, groups):
+                jobs += _group_jobs(self.flows, batch, policy, details, (rows, channels), basis)
+        return Workload(jobs, None if (basis == identity).all() else basis)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -56,6 +56,9 @@ class Workload(NamedTuple):
     jobs: list[Job]
     basis: np.ndarray | None = None  # (n, C, C)
 
+    def at_level(self, factor: float) -> "Workload":
+        return self._replace(jobs=[job._replace(std=job.std * factor) for job in self.jobs])
+
     def enter(self, signals: np.ndarray) -> np.ndarray:
         return signals if self.basis is None else _mix(self.basis, signals)
 
@@ -81,18 +84,43 @@ def make_jobs(flow: Flow, noise: Noise, rows: list[int], channels: list[int]) ->
         yield Job(flow, own_rows, channels, noise.std[members], noise.traits[members[0]])
 
 
-def assign_together(flow: Flow, batch: Prepared, policy: NoisePolicy) -> Workload:
-    """The jobs of a flow that was trained for the batch's own channels."""
-    rows, channels = (list(range(count)) for count in batch.signals.shape[:2])
-    return Workload(list(make_jobs(flow, policy.assess(batch), rows, channels)))
+class Flows(Protocol):
+    """Weights, and the way in which they serve the channels."""
+
+    def assign(self, batch: Prepared, policy: NoisePolicy) -> Workload: ...
+
+    def families(self, sample: np.ndarray) -> list[list[int]]:
+        """The channels of a batch of one that are to go through a flow together."""
+
+    def assign_family(self, sample: Prepared, policy: NoisePolicy) -> Workload:
+        """`assign` for one of those alone."""
+
+
+class OwnFlow(NamedTuple):
+    """A flow that was trained for the data's own channels."""
+
+    flow: Flow
+
+    def assign(self, batch: Prepared, policy: NoisePolicy) -> Workload:
+        rows, channels = (list(range(count)) for count in batch.signals.shape[:2])
+        return Workload(list(make_jobs(self.flow, policy.assess(batch), rows, channels)))
+
+    def families(self, sample: np.ndarray) -> list[list[int]]:
+        return [list(range(sample.shape[1]))]
+
+    def assign_family(self, sample: Prepared, policy: NoisePolicy) -> Workload:
+        return self.assign(sample, policy)
+
+
+def tile_positions(flow: Flow) -> int:
+    return _GUIDED_TILE if flow.guide else _TILE_VALUES // flow.n_channels
 
 
 def _tiles(flow: Flow, shape: Shape) -> list[Tile]:
     n_steps, coarsest = len(flow.data_weights), 2 ** (len(flow.banks) - 1)
     reach = max(n_steps, min(n_steps, _FELT_STEPS) * coarsest, _GUIDE_REACH * bool(flow.guide))
-    limit = _GUIDED_TILE if flow.guide else _TILE_VALUES // flow.n_channels
-    if flow.autoencoder or flow.tied:  # these see the whole sample
-        limit = int(np.prod(shape))
+    sees_all = flow.autoencoder or flow.tied
+    limit = int(np.prod(shape)) if sees_all else tile_positions(flow)
     halos = tuple(reach * (size - 1) for size in flow.atom_shape)
     return split_tiles(shape, limit, halos, 2 * coarsest)
 
@@ -118,9 +146,10 @@ def _run_job(
     map_tiles(run_tile, signals, _tiles(job.flow, signals.shape[2:]))
 
 
-def _changes(
+def flow_changes(
     workload: Workload, signals: np.ndarray, strength: float, n_last: int, run: Runner
 ) -> list[np.ndarray]:
+    """``u_t − f`` for the last steps."""
     inputs = workload.enter(signals)
     changes = [np.zeros(signals.shape, compute_dtype(signals.dtype)) for _ in range(n_last)]
     for job in workload.jobs if strength else []:
@@ -128,18 +157,38 @@ def _changes(
     return list(map(workload.leave, changes))
 
 
+def stein_terms(
+    change: Callable[[np.ndarray | float], np.ndarray], probe: np.ndarray
+) -> np.ndarray:
+    """Stein's unbiased estimate of each value's squared error, from ``change(offset of input)``.
+
+    The trace of the Jacobian is measured along a probe, which is drawn like the noise. With one
+    probe for all calls, the differences between settings are far more exact than the risks.
+    """
+    plain = change(0.0)
+    return plain**2 + probe * (probe + 2 * (change(_PROBE * probe) - plain) / _PROBE)
+
+
 class BatchDenoiser(NamedTuple):
     """What a fitted flow does to one batch. Small enough to send to any worker."""
 
-    assign: Callable[[Prepared, NoisePolicy], Workload]
+    flows: Flows
     policy: NoisePolicy
     strength: float
 
-    def last_iterates(self, batch: np.ndarray, run: Runner, n_last: int = 1) -> list[np.ndarray]:
+    def at_strength(self, n_channels: int) -> "BatchDenoiser":
+        return self._replace(policy=self.policy.at_strength(self.strength, n_channels))
+
+    def denoise(self, batch: np.ndarray, run: Runner) -> np.ndarray:
+        """Gaps are filled smoothly."""
+        denoiser = self.at_strength(batch.shape[1])
+        prepared = denoiser.policy.prepare(batch)
+        return prepared.put_markers_back(denoiser.last_iterates(prepared, run)[0], batch)
+
+    def last_iterates(self, prepared: Prepared, run: Runner, n_last: int = 1) -> list[np.ndarray]:
         """The states after the flow's last steps. None strays far from the input, or its range."""
-        policy = self.policy.at_strength(self.strength, batch.shape[1])
-        prepared, dtype = policy.prepare(batch), compute_dtype(batch.dtype)
-        workload, signals = self.assign(prepared, policy), prepared.signals
+        workload, signals = self.flows.assign(prepared, self.policy), prepared.signals
+        dtype = compute_dtype(signals.dtype)
         low, high = value_range(signals)
         margin, largest = np.zeros(low.shape), np.finfo(dtype).max
         # The levels of mixed channels are not known, and so allow no overshoot.
@@ -147,20 +196,17 @@ class BatchDenoiser(NamedTuple):
             job.put(margin, _MAX_OVERSHOOT * self.strength * job.std)
         with np.errstate(over="ignore"):
             bounds = np.clip([low - margin, high + margin], -largest, largest).astype(dtype)
-            states = _changes(workload, signals, self.strength, n_last, run)
+            states = flow_changes(workload, signals, self.strength, n_last, run)
             for state in states:
                 state += signals
                 np.clip(state, *(per_channel(bound, state) for bound in bounds), out=state)
-        return [prepared.put_markers_back(state, batch) for state in states]
+        return states
 
     def stein_risks(self, batch: np.ndarray, run: Runner) -> np.ndarray:
-        """Stein's unbiased estimate of each sample's mean squared error.
-
-        The trace of the Jacobian is measured along one random probe. The probe is the same in every
-        call, so the differences between two settings are far more exact than the risks themselves.
-        """
-        signals, missing, _ = prepared = self.policy.prepare(batch)
-        workload, rng = self.assign(prepared, self.policy), np.random.default_rng(0x5EED)
+        """Stein's unbiased estimate of each sample's mean squared error."""
+        prepared = self.policy.prepare(batch)
+        signals = prepared.signals.astype(float)
+        workload, rng = self.flows.assign(prepared, self.policy), np.random.default_rng(0x5EED)
         probe, entered = np.zeros(signals.shape), workload.enter(signals)
         for job in workload.jobs:
             values = job.take(entered)
@@ -169,12 +215,11 @@ class BatchDenoiser(NamedTuple):
             if job.traits.mixture is not None:
                 drawn = fit_under(drawn, normalise(values, job.std, probe.dtype))
             job.put(probe, drawn * per_channel(job.std, drawn))
-        probe = workload.leave(probe)
-        [change] = _changes(workload, signals.astype(float), self.strength, 1, run)
-        [probed] = _changes(workload, signals + _PROBE * probe, self.strength, 1, run)
-        risk = change**2 + probe * (probe + 2 * (probed - change) / _PROBE)
-        observed = np.broadcast_to(True if missing is None else ~missing, risk.shape)
-        return risk.mean(tuple(range(1, risk.ndim)), where=observed)
+
+        def change(offset: np.ndarray | float) -> np.ndarray:
+            return flow_changes(workload, signals + offset, self.strength, 1, run)[0]
+
+        return prepared.observed_means(stein_terms(change, workload.leave(probe)))
 
     def energies(self, pair: Sequence[np.ndarray], run: Runner, step: int) -> np.ndarray:
         """``σ²·E(u/σ)`` of each sample of ``pair[0]``, once the guide has read ``pair[1]``."""
@@ -196,7 +241,7 @@ class BatchDenoiser(NamedTuple):
     def _landscapes(self, pair: Sequence[np.ndarray], run: Runner) -> tuple[Workload, Iterator]:
         """The workload; and each of its jobs, with its energies and its part of ``pair[0]``."""
         prepared = [self.policy.prepare(as_floats(batch)) for batch in pair]
-        workload = self.assign(prepared[1], self.policy)
+        workload = self.flows.assign(prepared[1], self.policy)
         entered = [workload.enter(batch.signals) for batch in prepared]
         box, dtype = whole_box(pair[0].shape[2:]), entered[0].dtype
 

@@ -106,7 +106,7 @@ def _group_levels(
     return np.exp(smooth)
 
 
-def _fit_curve(values: np.ndarray, means: np.ndarray, overlap: float, robust: bool) -> Curve:
+def fit_curve(values: np.ndarray, means: np.ndarray, overlap: float, robust: bool) -> Curve:
     """A rising line, as photons give, with a correction where the patches ask for one."""
     by_rank = np.quantile(means, np.linspace(0, 1, _N_KNOTS + 1))
     edges = (by_rank + np.linspace(by_rank[0], by_rank[-1], _N_KNOTS + 1))[1:-1] / 2
@@ -145,7 +145,7 @@ def _fit(evidence: _Evidence, ratio: float, by_brightness: bool, by_position: bo
     for round_ in range(_N_ROUNDS):
         robust = round_ == 0
         if by_brightness:
-            curve = _fit_curve((fine / from_field)[chosen], means[chosen], overlap, robust)
+            curve = fit_curve((fine / from_field)[chosen], means[chosen], overlap, robust)
             from_curve = curve(means)
         if by_position:
             values = (fine / from_curve)[chosen]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ops.arrays import compute_dtype
+from ..._ops.blocks import repeat_blocks
 from ..._ops.geometry import Shape, per_channel, spatial_axes
 from ..._ops.pyramid import pair_means
 from ..._ops.tiles import whole_box
@@ -24,10 +25,26 @@ class Prepared(NamedTuple):
     missing: np.ndarray | None
     markers: np.ndarray | None = None  # the missing values that are numbers, and are to stay
 
+    @property
+    def gaps(self) -> np.ndarray | None:
+        """The missing values that are to be filled, if there are any."""
+        if self.missing is None or self.markers is None:
+            return self.missing
+        return gaps if (gaps := self.missing & ~self.markers).any() else None
+
     def put_markers_back(self, result: np.ndarray, original: np.ndarray) -> np.ndarray:
+        """The result may be finer than the original, by a whole factor."""
         if self.markers is not None:
-            np.copyto(result, original, where=self.markers)
+            shape = result.shape[2:]
+            block = tuple(np.floor_divide(shape, original.shape[2:]))
+            values, markers = (repeat_blocks(x, block, shape) for x in (original, self.markers))
+            np.copyto(result, values, where=markers)
         return result
+
+    def observed_means(self, values: np.ndarray) -> np.ndarray:
+        """For each sample."""
+        observed = np.broadcast_to(True if self.missing is None else ~self.missing, values.shape)
+        return values.mean(tuple(range(1, values.ndim)), where=observed)
 
     def select(self, rows: Sequence[int], channels: Sequence[int]) -> "Prepared":
         if (len(rows), len(channels)) == self.signals.shape[:2]:

@@ -1,0 +1,42 @@
+"""Noise that shows only because a known blur has left no fine detail to hide it."""
+
+import numpy as np
+from scipy import ndimage
+
+from ..._ops.pyramid import pair_means
+from .level import Level, fit_curve, variance_map
+from .patches import is_large, standardise
+
+_CURVATURE = np.array([1, -2, 1]) / 6**0.5  # keeps the level of white noise
+_MAX_LEAK = 0.02  # the share of the scene's power at the finest frequencies that may get through
+_BLOCK_VALUES, _MAX_BLOCKS = 16, 1 << 16  # the least in a block; the most that are fitted
+
+
+def _finest(values: np.ndarray, psf: np.ndarray) -> np.ndarray:
+    for axis in np.flatnonzero(np.greater(psf.shape, 1)) - psf.ndim:
+        values = ndimage.correlate1d(values, _CURVATURE, axis, mode="mirror")
+    return values
+
+
+def shown_variance(
+    values: np.ndarray, missing: np.ndarray | None, psf: np.ndarray, std: float
+) -> np.ndarray | None:
+    """For each pair of a ``(1, 1, *spatial)`` plane and over ``std²``, if the blur lets it show.
+
+    Blind measurement needs flat patches, which bright objects with photon noise seldom have, and
+    deblurring turns a level that is too low into a storm.
+    """
+    leak = np.square(_finest(np.pad(psf, 2), psf)).sum()
+    if leak > _MAX_LEAK or not is_large(values.shape[2:]):
+        return None
+    plane, _, unit = standardise(values)
+    squares = np.square(_finest(plane, psf))
+    if missing is not None:
+        squares[ndimage.maximum_filter(missing, 3, axes=range(2, plane.ndim))] = np.nan
+    means, size = plane, 1
+    while size < _BLOCK_VALUES or means.size > _MAX_BLOCKS:
+        squares, means, size = pair_means(squares), pair_means(means), size << psf.ndim
+    if (known := squares > 0).sum() < _BLOCK_VALUES:
+        return None
+    curve = fit_curve(squares[known], means[known], overlap=1, robust=False)
+    return variance_map(Level(1.0, curve, None, known, True), plane) * (unit.item() / std) ** 2

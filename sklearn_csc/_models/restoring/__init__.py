@@ -1,0 +1,1 @@
+"""Undoing blur, block means and gaps, with a flow as the prior."""

@@ -1,0 +1,56 @@
+"""Restoring one box: an exact step towards the data and a run of the flow take turns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from ..._ops.geometry import spatial_axes
+from ..._ops.threads import Runner
+from ..._problem.blur import Blur
+from ..flow.running import Workload, flow_changes
+from .schedule import Schedule
+
+_MOMENTUM = 0.3
+
+
+class Evidence(NamedTuple):
+    """``(1, C, *spatial)`` arrays, in units of the flow's last level."""
+
+    values: np.ndarray  # with the gaps filled smoothly
+    observed: np.ndarray
+    variances: np.ndarray  # of the noise
+    saturated: np.ndarray  # these tell only that the truth is no lower
+
+    def pull(self, blur: Blur, scene: np.ndarray, weight: float) -> np.ndarray:
+        """The scene, moved towards the values as far as their noise allows."""
+        misfit = self.values - blur.forward(scene)
+        observed = self.observed & ~(self.saturated & (misfit < 0))
+        return blur.correct(scene, misfit, observed, self.variances * np.float32(weight))
+
+
+def _first_guess(values: np.ndarray, blur: Blur) -> np.ndarray:
+    if blur.block > 1:
+        for axis in spatial_axes(values):
+            values = ndimage.uniform_filter1d(values.repeat(blur.block, axis), blur.block | 1, axis)
+    rims = [(s.start, n - s.stop) for s, n in zip(blur.frame, blur.scene_shape, strict=True)]
+    return np.pad(values, [(0, 0), (0, 0), *rims], "edge")
+
+
+def restore_scene(
+    evidence: Evidence, blur: Blur, schedule: Schedule, prior: Workload, n_last: int, run: Runner
+) -> list[np.ndarray]:
+    """The whole scene after the last steps of the last round's flow."""
+    scene = before = _first_guess(evidence.values, blur)
+    removed, levels = np.zeros_like(scene), schedule.levels.tolist()
+    for number, level in enumerate(levels):
+        removed *= schedule.memory * level / levels[number - 1]
+        ahead, before = scene + (_MOMENTUM * (number > 1)) * (scene - before) - removed, scene
+        noisy = evidence.pull(blur, ahead, schedule.weight / level**2) + removed
+        n_kept = n_last if number == len(levels) - 1 else 1
+        changes = flow_changes(prior.at_level(level), noisy, 1.0, n_kept, run)
+        scene, removed = noisy + changes[-1], -changes[-1]
+    states = [noisy + change for change in changes]
+    if not evidence.variances.any():  # the data are exact, and so have the last word
+        states[-1] = evidence.pull(blur, scene, 0)
+    return states
