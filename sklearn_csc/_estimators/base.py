@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._inputs.parameters import Rule, check_values
-from .._inputs.reading import check_atoms_match, read_signals
+from .._inputs.reading import check_atoms_match, read_signals, refuse_unobserved
 from .._inputs.signals import Signals
 from .._ops.geometry import Shape
 from .._ops.threads import Mapper, Progress
@@ -84,7 +84,10 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
     def _read_unfitted(self, X: Any) -> Signals:
         if isinstance(X, Signals):  # from `PatchDenoiser`
             return X
-        return read_signals(X, self.channel_axis, self.signal_shape, self.nan_policy)
+        signals = read_signals(X, self.channel_axis, self.signal_shape, self.nan_policy)
+        if self.nan_policy == "omit":
+            refuse_unobserved(signals)
+        return signals
 
     @staticmethod
     def _as_table(X: Any, signals: Signals) -> Any:

@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._inputs import parameters as rules
 from .._inputs.atoms import is_textbook, may_weigh, read_start, read_unweighed
 from .._inputs.memory import allocate_batches, check_fits
+from .._inputs.objective import choose_weights
+from .._inputs.optics import read_odd_psf
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import read_signals
 from .._inputs.signals import Batches, Signals
@@ -33,6 +35,7 @@ from .._models.sparse.coding import POOLINGS, BatchCoder, decode_batch
 from .._models.sparse.greedy import Limits
 from .._models.sparse.lasso import MAX_ROUNDS
 from .._models.sparse.statistics import Statistics
+from .._models.sparse.variants import Variant
 from .._ops.arrays import channels_back, channels_first
 from .._ops.geometry import Shape
 from .._problem.operators import Dictionary
@@ -89,6 +92,16 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         For ``"omp"``: stop once a sample's residual has this ℓ2 norm, in the data's units.
     positive : bool, default=False
         Keep the codes non-negative.
+    loss : {"squared", "huber"}, default="squared"
+        Huber's loss grows only linearly beyond ``delta``, so outliers pull neither codes nor atoms.
+    delta : float or "auto", default="auto"
+        For ``"huber"``, in the data's units. ``"auto"`` follows the noise and ``beta``.
+    l1_ratio : float, default=1.0
+        Below 1, the elastic net: this share of ``beta`` weighs ``‖z‖₁``, and the rest ``½‖z‖²``.
+        Similar atoms then share their codes.
+    psf : array-like or None, default=None
+        The data is ``D z`` convolved with this, over the spatial axes and as by
+        `scipy.ndimage.convolve`. The atoms and `decode` are then sharp, and `reconstruct` blurred.
     rank1 : bool, default=False
         Learn atoms that are one channel pattern times one waveform.
     tol : float, default=1e-2
@@ -129,6 +142,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         Their length, or their shape if they have several axes.
     beta_ : float
         The penalty, in the data's units.
+    ridge_ : float
+        The weight of ``½‖z‖²``. That of ``‖z‖₁`` is ``beta_ * l1_ratio``.
+    delta_ : float or None
+        Where Huber's loss turns linear.
     scale_ : float
         The norm of a strong patch of the training data: the 99th percentile, without artefacts.
         In recordings with events, the norm of a typical one.
@@ -151,6 +168,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         "max_stripe_nonzeros": rules.NONE | rules.COUNT,
         "max_error": rules.NONE | rules.NONNEGATIVE,
         "positive": rules.FLAG,
+        "loss": rules.one_of("squared", "huber"),
+        "delta": rules.AUTO | rules.POSITIVE,
+        "l1_ratio": rules.SHARE,
+        "psf": rules.NONE | rules.ARRAY,
         "rank1": rules.FLAG,
         "tol": rules.NONNEGATIVE,
         "max_positions": rules.COUNT,
@@ -172,6 +193,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         max_stripe_nonzeros: int | None = None,
         max_error: float | None = None,
         positive: bool = False,
+        loss: str = "squared",
+        delta: float | str = "auto",
+        l1_ratio: float = 1.0,
+        psf: Any = None,
         rank1: bool = False,
         tol: float = 1e-2,
         max_iter: int | str = "auto",
@@ -197,7 +222,8 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         rng = self._new_rng() if self.dictionary is None else np.random.default_rng(0)
         atoms, training = read_start(self, signals, rng)
         self.scale_, self.peak_ = training.scale, training.peak
-        self.beta_ = float(self.beta) * (self.scale_ if self.beta_scale == "relative" else 1)
+        self.psf_, self.l1_ratio_ = read_odd_psf(self.psf, signals), float(self.l1_ratio)
+        self.beta_, self.ridge_, self.delta_ = choose_weights(self, atoms, self.psf_, training)
         self.background_ = training.background and training.background.flatten()
         self.n_iter_, self.objective_history_ = 0, np.empty(0)
         self.by_events_ = training.kinds is not None
@@ -361,7 +387,19 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     @property
     def _unit(self) -> float:
-        return self.scale_ if self.algorithm == "omp" else self.beta_
+        return self.scale_ if self.algorithm == "omp" else self.beta_ * self.l1_ratio_
+
+    @property
+    def _variant(self) -> Variant:
+        cutoff = math.inf if self.delta_ is None else self.delta_ / self._unit
+        return Variant(self.psf_, self.ridge_, cutoff)
+
+    @property
+    def _resolves(self) -> bool:
+        is_known = self.dictionary is not None or self._dictionary().atoms[0, 0].size == 1
+        return (
+            bool(self.positive) and is_known and (self.psf_ is not None or self.n_spatial_axes_ > 1)
+        )
 
     @property
     def _named_beta(self) -> float | None:
@@ -369,7 +407,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _check_combinations(self) -> None:
         if self.algorithm == "omp":
-            refuse_ignored(self, ["beta", "positive"], 'with algorithm="omp"')
+            refuse_ignored(self, ["beta", "positive", "l1_ratio"], 'with algorithm="omp"')
             if self.max_stripe_nonzeros is None and self.max_error is None:
                 raise ValueError('algorithm="omp" needs max_stripe_nonzeros or max_error to stop.')
         else:
@@ -377,7 +415,9 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
             if self.beta == 0 and (self.algorithm == "lasso" or self.dictionary is None):
                 raise ValueError("beta must be above 0 for the lasso, whose codes it keeps sparse.")
         if self.algorithm != "lasso":
-            refuse_ignored(self, ["tol"], 'unless algorithm="lasso"')
+            refuse_ignored(self, ["tol", "loss"], 'unless algorithm="lasso"')
+        if self.loss != "huber":
+            refuse_ignored(self, ["delta"], 'unless loss="huber"')
         if self.dictionary is not None:
             refuse_ignored(self, _LEARNING_PARAMETERS, "with a fixed dictionary")
         if self.pooling is not None:
@@ -448,11 +488,18 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         atoms = channels_first(self.components_, self.channel_axis) if atoms is None else atoms
         return Dictionary(atoms, self.boundary)
 
+    def _seen(self) -> Dictionary:
+        return self._variant.seen(self._dictionary())
+
     def _problem(self, atoms: np.ndarray) -> AtomProblem:
         error = None if self.max_error is None else self.max_error / self._unit
         limits = Limits(self.max_stripe_nonzeros, error) if self.algorithm == "omp" else None
         problem = AtomProblem(
-            self._dictionary(atoms), bool(self.positive), bool(self.rank1), limits
+            self._dictionary(atoms),
+            bool(self.positive),
+            bool(self.rank1),
+            limits,
+            variant=self._variant,
         )
         background = self._weighing()
         return problem.whitened(background.whitener, self.by_events_) if background else problem
@@ -466,20 +513,20 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         return background if background and background.contrast else None
 
     def _batches(self, signals: Signals, limit: int = _CODING_POSITIONS) -> Batches:
-        return signals.batches(
-            batch_positions(signals.shapes, self._dictionary().atom_shape[0], limit)
-        )
+        return signals.batches(batch_positions(signals.shapes, self._seen().atom_shape[0], limit))
 
     def _list(self, method: Callable[..., Any], signals: Signals, *limits: Any) -> Any:
         """The rows that an `EventFinder` method gives for all batches."""
         by_lasso = self.dictionary is None and not self.by_events_
         finder = EventFinder(
-            self._dictionary(),
+            self._seen(),
+            None if self.psf_ is None else self._dictionary().atoms,
             bool(self.positive),
             self.baseline,
             self._background(),
             np.inf if is_textbook(self) else self.peak_,
             self.n_positions_seen_ if by_lasso else np.inf,
+            self._resolves,
             *limits,
         )
         batches = self._batches(signals, min(finder.max_positions, _CODING_POSITIONS))
@@ -489,9 +536,10 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
         """Yield a `BatchCoder` method's result for each batch, then warn once."""
-        background, beta = self._weighing(), 0.0 if self.algorithm == "omp" else self.beta_
+        background, beta = self._weighing(), 0.0 if self.algorithm == "omp" else self._unit
         coder = BatchCoder(
-            dictionary=self._dictionary(),
+            dictionary=self._seen(),
+            variant=self._variant._replace(psf=None),
             algorithm=self.algorithm,
             penalty=lasso_penalty(beta / (self.scale_ if background else 1), self.positive),
             tol=self.tol,

@@ -13,9 +13,9 @@ from .._inputs import parameters as rules
 from .._inputs.flows import check_resumable, choose_architecture, count_updates, read_examples
 from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
-from .._inputs.optics import read_optics, refuse_unobserved
+from .._inputs.optics import read_optics
 from .._inputs.parameters import refuse_ignored
-from .._inputs.reading import check_rank, refuse_unmarked_colour
+from .._inputs.reading import check_rank, refuse_unmarked_colour, refuse_unobserved
 from .._inputs.signals import Signals
 from .._learning.flow.pairs import draw_minibatches
 from .._learning.flow.parameters import ACTIVATIONS, initial_flow
@@ -265,7 +265,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         return BatchDenoiser(OwnFlow(self._flow()), policy, self.beta)
 
     def _map(self, method: Callable[..., Any], signals: Signals, **options: Any) -> Iterator[Any]:
-        refuse_unobserved(signals)
+        refuse_unobserved(signals, or_channel=True)
         optics, batches = read_optics(self.psf, signals), signals.batches()
         counts_tiles = self.verbose and len(batches) == 1 and not optics.is_clear
         watch = partial(with_bar, label="Restoring") if counts_tiles else None

@@ -8,8 +8,8 @@ import numpy as np
 from .._inputs import parameters as rules
 from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
-from .._inputs.optics import read_optics, refuse_unobserved
-from .._inputs.reading import is_sample_list, read_one_image
+from .._inputs.optics import read_optics
+from .._inputs.reading import is_sample_list, read_one_image, refuse_unobserved
 from .._inputs.signals import Signals
 from .._models.flow.channels import ShippedFlows
 from .._models.flow.running import BatchDenoiser
@@ -139,7 +139,7 @@ def restore(
     photo = signals.take([0])
     check_fits((*photo.shape, int(upsample), int(upsample)), signals.dtype, _IN_PARTS)
     optics = read_optics(psf, signals, upsample)
-    refuse_unobserved(signals)
+    refuse_unobserved(signals, or_channel=True)
     watch = partial(with_bar, label="Restoring") if verbose else None
     with thread_runner(count_threads(n_jobs)) as run:
         [scene] = BatchRestorer(denoiser, optics, watch).last_iterates(photo, run)

@@ -10,14 +10,17 @@ from .._learning.atoms.training import (
     TrainingSet,
     Wishes,
     prepare_recordings,
+    prepare_robustly,
     prepare_training,
     prepare_unweighed,
 )
 from .._models.events.recordings import is_recording
 from .._models.events.survey import examine
+from .._models.sparse.variants import blur_atoms
 from .._ops.convolution import unit_norm
 from .._ops.geometry import Shape
 from .memory import check_fits
+from .optics import read_odd_psf
 from .parameters import check_agrees
 from .reading import check_atoms_match, choose_atom_shape, read_atoms
 from .signals import Signals
@@ -39,6 +42,7 @@ def is_textbook(coder: Any) -> bool:
 
 def _has_background(coder: Any, signals: Signals, atom_shape: Shape) -> bool:
     is_raw = coder.baseline is not None and coder.boundary == "zero"
+    is_raw &= coder.psf is None and coder.loss == "squared"  # these state their own model
     return is_raw and is_recording(signals.largest_shape, atom_shape)
 
 
@@ -89,11 +93,12 @@ def read_start(
 def read_unweighed(
     coder: Any, signals: Signals, atoms: np.ndarray, rng: np.random.Generator
 ) -> TrainingSet:
-    shape = atoms.shape[2:]
+    shape = blur_atoms(atoms[:1], read_odd_psf(coder.psf, signals)).shape[2:]
     sample = signals.draw(shape, coder.max_positions, rng)
     if _has_background(coder, signals, shape):
         return prepare_unweighed(
             sample, examine(sample, shape[0], atoms=atoms if atoms.any() else None)
         )
-    training = prepare_training(sample, shape, coder.boundary, coder.baseline)
+    prepare = prepare_training if coder.loss == "squared" else prepare_robustly
+    training = prepare(sample, shape, coder.boundary, coder.baseline)
     return training._replace(batches=sample) if is_textbook(coder) else training

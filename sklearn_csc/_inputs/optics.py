@@ -1,11 +1,10 @@
-"""Validating a point-spread function, and what is left to restore from."""
+"""Validating a point-spread function."""
 
 from typing import Any
 
 import numpy as np
 
 from .._models.restoring.optics import Optics
-from .._ops.geometry import spatial_axes
 from .reading import as_numbers, check_finite
 from .signals import Signals
 
@@ -31,23 +30,13 @@ def read_psf(psf: Any, signals: Signals, upsample: int = 1) -> np.ndarray:
     return array
 
 
+def read_odd_psf(psf: Any, signals: Signals) -> np.ndarray | None:
+    """The same blur with odd sizes, so that it can fold into atoms."""
+    if psf is None:
+        return None
+    array = read_psf(psf, signals)
+    return np.pad(array, [(0, 1 - size % 2) for size in array.shape])
+
+
 def read_optics(psf: Any, signals: Signals, upsample: int = 1) -> Optics:
     return Optics.of(read_psf(psf, signals, upsample), int(upsample))
-
-
-def refuse_unobserved(signals: Signals) -> None:
-    """Refuse a sample that has a channel of nothing but NaN."""
-    first = 0
-    for stack in signals.stacks:
-        is_suspect = (
-            np.isnan(stack[:, :, *[slice(1)] * signals.rank]).reshape(len(stack), -1).any(1)
-        )
-        for row in np.flatnonzero(is_suspect):
-            sample = stack[row : row + 1]
-            if (blank := np.isnan(np.fmax.reduce(sample, spatial_axes(sample))[0])).any():
-                part = "" if blank.all() else f"channel {blank.argmax()} of "
-                raise ValueError(
-                    f"Nothing is observed in {part}sample {first + row}: all its values are NaN. "
-                    "Leave it out."
-                )
-        first += len(stack)

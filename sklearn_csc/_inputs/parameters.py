@@ -59,6 +59,7 @@ COUNT = Rule(lambda value: _is_number(value, Integral) and value >= 1, "an int o
 NONNEGATIVE = Rule(lambda value: _is_number(value, Real) and value >= 0, "a number of at least 0")
 POSITIVE = Rule(lambda value: _is_number(value, Real) and value > 0, "a number above 0")
 FRACTION = Rule(lambda value: _is_number(value, Real) and 0 <= value < 1, "a number in [0, 1)")
+SHARE = Rule(lambda value: _is_number(value, Real) and 0 < value <= 1, "a number in (0, 1]")
 FLAG = instance_of(bool | np.bool_, "True or False")
 ARRAY = Rule(is_sequence, "an array")
 PATH = instance_of(str | os.PathLike, "a path")

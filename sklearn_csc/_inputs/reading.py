@@ -108,6 +108,22 @@ def read_signals(
     return Signals(stacks, channel_axis, is_list, is_flat)
 
 
+def refuse_unobserved(signals: Signals, or_channel: bool = False) -> None:
+    """Refuse a sample of nothing but NaN, or one that has such a channel."""
+    first = 0
+    for stack in signals.stacks:
+        corners = stack[:, :, *[slice(1)] * signals.rank].reshape(len(stack), -1)
+        for row in np.flatnonzero(np.isnan(corners).any(axis=1)):
+            is_blank = np.isnan(np.fmax.reduce(stack[row], tuple(range(1, stack.ndim - 1))))
+            if is_blank.all() or (or_channel and is_blank.any()):
+                part = "" if is_blank.all() else f"channel {is_blank.argmax()} of "
+                raise ValueError(
+                    f"Nothing is observed in {part}sample {first + row}: all its values are NaN. "
+                    "Leave it out."
+                )
+        first += len(stack)
+
+
 def refuse_unmarked_colour(signals: Signals, size_name: str = "atom_size") -> None:
     """Refuse what is most likely colour photos, or one colour photo, taken for something else."""
     is_thin = all(len(shape) == 3 and shape[2] in (3, 4) for shape in signals.shapes)

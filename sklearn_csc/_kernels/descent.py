@@ -33,6 +33,7 @@ class Residual(NamedTuple):
     n_taps: int
     last_tap: int  # its offset, if there are no gaps and two corners tell all; else -1
     norms: np.ndarray  # of the atoms, squared
+    ridges: np.ndarray  # the weight of each atom's squared codes
     crowding: int  # how often an atom longer than a circular signal can land on itself
 
 
@@ -233,7 +234,7 @@ def _sweep(
         else:
             product = paths[1].correlations[members[i, _ENTRY]]
         rate = relaxation * state[i, _RATE]
-        target, cut = old + rate * product, rate * beta
+        target, cut = old + rate * (product - residual.ridges[k] * old), rate * beta
         new = max(target - cut, zero) + (zero if positive else min(target + cut, zero))
         if new != old:
             state[i, _VALUE] = new
@@ -300,7 +301,7 @@ def _enlist(
         start, k = entries.starts[entry], entries.atoms[entry]
         members[i, _START], members[i, _ATOM], members[i, _PATH] = start, k, _CLEAR
         state[i, _VALUE] = state[i, _PREVIOUS] = entries.values[entry]
-        state[i, _RATE] = 1 / residual.norms[k]
+        state[i, _RATE] = 1 / (residual.norms[k] + residual.ridges[k])
         if not _is_clear(residual, start, origin):
             members[i, _PATH] = _CUT
             n_places += _count_places(residual, start - origin)
@@ -317,7 +318,8 @@ def _cut_members(
             k, span = members[i, _ATOM], cutouts.spans[members[i, _ENTRY]]
             count, norm = _cut(residual, cutouts, first, members[i, _START], origin, k)
             span[0], span[1], first = first, count, first + count
-            state[i, _RATE] = 1 / max(residual.crowding * norm, 1e-12 * residual.norms[k])
+            curvature = residual.crowding * norm + residual.ridges[k]
+            state[i, _RATE] = 1 / max(curvature, 1e-12 * residual.norms[k])
 
 
 @kernel

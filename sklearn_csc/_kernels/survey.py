@@ -57,6 +57,7 @@ def scan(
     layout: Layout,
     filters: np.ndarray,
     entries: Entries,
+    ridges: np.ndarray,
     beta: float,
     positive: bool,
     strip: Operand,
@@ -88,7 +89,7 @@ def scan(
                     cell = (
                         rows[entries.atoms[entry]] + columns[j] + entries.starts[entry] - starts[j]
                     )
-                    correlation = np.float64(values[cell])
+                    correlation = np.float64(values[cell] - ridges[entries.atoms[entry]] * code)
                     peak = max(peak, correlation if positive else abs(correlation))
                     violation = max(violation, abs(correlation - np.copysign(beta, code)))
                     mass += abs(code)

@@ -57,6 +57,13 @@ class Codes(NamedTuple):
         columns = self.samples, self.atoms, self.positions, self.values
         return Codes._make([*(column[index] for column in columns), self.shape])
 
+    def of_first_atoms(self, count: int) -> "Codes":
+        if count == self.shape[1]:
+            return self
+        return self.select(self.atoms < count)._replace(
+            shape=(self.shape[0], count, *self.shape[2:])
+        )
+
     def inside(self, box: Box) -> "Codes":
         is_inside = np.ones(len(self.values), bool)
         for places, span in zip(self.positions.T, box, strict=True):

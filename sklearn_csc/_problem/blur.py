@@ -1,6 +1,5 @@
 """What a lens and a sensor do to a scene, and the nearest scene that fits what they gave."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import fft, signal
 
 from .._ops.geometry import Shape
 from .._ops.tiles import Box, whole_box
+from .solvers import conjugate_gradients
 
 _MAX_STEPS, _TOLERANCE = 30, 0.1  # of conjugate gradients; the next round corrects the rest
 _LEAST_SLACK = 1e-6  # of the greatest power gain, which is near what float32 can resolve
@@ -24,27 +24,6 @@ def _filter(signals: np.ndarray, spectrum: np.ndarray, shape: Shape) -> np.ndarr
     spectra = fft.rfftn(signals, shape)
     spectra *= spectrum
     return fft.irfftn(spectra, shape, overwrite_x=True)
-
-
-def _solve(
-    product: Callable[[np.ndarray], np.ndarray],
-    guess: Callable[[np.ndarray], np.ndarray],
-    residual: np.ndarray,
-) -> np.ndarray:
-    """Conjugate gradients from zero. ``guess`` is nearly the inverse of ``product``."""
-    solution, direction = np.zeros_like(residual), guess(residual)
-    size = first = np.vdot(residual, direction)
-    for _ in range(_MAX_STEPS):
-        if size <= _TOLERANCE**2 * first:
-            break
-        image = product(direction)
-        length = size / np.vdot(direction, image)
-        solution += length * direction
-        residual = residual - length * image
-        steered = guess(residual)
-        size, before = np.vdot(residual, steered), size
-        direction = steered + size / before * direction
-    return solution
 
 
 class Blur:
@@ -99,9 +78,11 @@ class Blur:
             return observed * _filter(signals, spectrum, shape)[:, :, *own]
 
         inverse = 1 / (powers + np.median(slack.flat[:: slack.size // 1000 | 1]))
-        multipliers = _solve(
+        multipliers = conjugate_gradients(
             lambda signals: through(powers, signals) + slack * signals,
             lambda signals: through(inverse, signals),
             observed * misfit,
+            _MAX_STEPS,
+            _TOLERANCE,
         )
         return scenes + self.adjoint(multipliers)

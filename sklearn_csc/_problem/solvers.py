@@ -1,7 +1,7 @@
 """Solvers that need nothing of an operator but its forward map and its adjoint."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,29 @@ def proximal_descent(
         ahead = codes[-1] + momentum * (codes[-1] - last) if momentum else codes[-1]
         last = codes[-1]
     return codes
+
+
+def conjugate_gradients(
+    product: Callable[[np.ndarray], np.ndarray],
+    guess: Callable[[np.ndarray], np.ndarray],
+    residual: np.ndarray,
+    max_steps: int,
+    tol: float,
+) -> np.ndarray:
+    """Solve ``product(x) = residual`` from zero. ``guess`` is roughly its inverse."""
+    solution, direction = np.zeros_like(residual), guess(residual)
+    size = first = np.vdot(residual, direction)
+    for _ in range(max_steps):
+        if size <= tol**2 * first:
+            break
+        image = product(direction)
+        length = size / np.vdot(direction, image)
+        solution += length * direction
+        residual = residual - length * image
+        steered = guess(residual)
+        size, before = np.vdot(residual, steered), size
+        direction = steered + size / before * direction
+    return solution
 
 
 def sample_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -62,7 +62,8 @@ _NEW_STATE: dict[str, State] = {
     "LayeredThresholdingTransformer": _PLAIN_LAYERS,
     "LayeredThresholdingClassifier": _PLAIN_LAYERS
     | {"kept_start": False, "head": None, "moments": {}, "n_updates": 3000},
-    "ConvSparseCoder": {"background": None, "by_events": False},
+    "ConvSparseCoder": {"background": None, "by_events": False}
+    | {"psf": None, "l1_ratio": 1.0, "ridge": 0.0, "delta": None},
     "GradientFlowDenoiser": {"coarse_scales": [], "guide": [], "shipped": {}},
 }
 

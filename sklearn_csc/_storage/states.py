@@ -127,6 +127,10 @@ STATES: dict[str, Declaration] = {
         "statistics": _records("statistics_", _STATISTICS),
         "background": _records("background_", _BACKGROUND),
         "by_events": "by_events_",
+        "psf": "psf_",
+        "l1_ratio": "l1_ratio_",
+        "ridge": "ridge_",
+        "delta": "delta_",
     },
     "LayeredThresholdingTransformer": {
         **_LAYERS,

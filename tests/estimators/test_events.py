@@ -307,7 +307,7 @@ def test_odd_samples_give_finite_results(pulses, odd):
     coder = ConvSparseCoder(1, 80, nan_policy="omit", random_state=0).fit([pulses])
     x = {
         "zeros": np.zeros(len(T)),
-        "missing": np.full(900, np.nan),
+        "missing": np.append(np.full(900, np.nan), 1),
         "one": np.ones(1),
         "short": pulses[170:240],
         "huge": 1e100 * pulses,

@@ -16,6 +16,7 @@ from ..._models.noise.background import Whitener
 from ..._models.sparse.greedy import Limits, solve_greedily
 from ..._models.sparse.lasso import converge, improve
 from ..._models.sparse.statistics import Statistics, collect_statistics
+from ..._models.sparse.variants import Variant, despike
 from ..._models.sparse.working_set import WorkingSet, synthesise_sparse
 from ..._ops.convolution import unit_norm
 from ..._ops.sparse import Codes
@@ -49,6 +50,7 @@ class AtomProblem(NamedTuple):
     limits: Limits | None = None
     whitener: Whitener | None = None  # the atoms are then whitened ones
     by_events: bool = False  # one non-zero for each occurrence, so that atoms become mean waveforms
+    variant: Variant = Variant()
 
     @property
     def by_lasso(self) -> bool:
@@ -74,6 +76,12 @@ class AtomProblem(NamedTuple):
             return atoms
         return unit_norm(self.whitener.unwhiten(atoms)).astype(atoms.dtype)
 
+    def patches(self, batches: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """Those from which new atoms are picked."""
+        n_atoms, _, *shape = self.dictionary.atoms.shape
+        batches = list(map(despike, batches)) if self.variant.is_robust else batches
+        return candidate_patches(batches, tuple(shape), n_atoms, rng)
+
     def with_atoms(self, atoms: np.ndarray) -> "AtomProblem":
         return self._replace(dictionary=self.dictionary._replace(atoms=atoms))
 
@@ -91,11 +99,12 @@ def _code_batch(
     problem: AtomProblem, job: tuple[np.ndarray, Codes | None], run: Runner
 ) -> tuple[Codes, float, Statistics]:
     signals, codes = job
+    dictionary, ridges = problem.variant.as_lasso(problem.dictionary, problem.positive)
     if problem.limits is not None:
-        codes = solve_greedily(problem.dictionary, signals, problem.limits, run=run)
+        codes = solve_greedily(dictionary, signals, problem.limits, run=run)
     elif problem.by_events:
-        codes = code_events(problem.dictionary, signals, problem.positive, run)
-    state = WorkingSet(problem.dictionary, signals, 1.0, problem.positive, codes, run)
+        codes = code_events(dictionary, signals, problem.positive, run)
+    state = WorkingSet(dictionary, signals, 1.0, problem.positive, codes, run, ridges=ridges)
     if codes is None:
         converge(state, _COLD_TOL, _COLD_ROUNDS)
     elif problem.by_lasso:
@@ -120,15 +129,19 @@ def code_batches(
         found.append(codes)
         objective += batch_objective
         totals = [total + part for total, part in zip(totals, statistics, strict=True)]
-    return Iterate(problem.dictionary.atoms, found, objective, Statistics._make(totals))
+    atoms = problem.dictionary.atoms
+    own = problem.variant.own_statistics(Statistics._make(totals), len(atoms))
+    return Iterate(atoms, found, objective, own)
 
 
 def _centring_shifts(problem: AtomProblem, best: Iterate, batches: list[np.ndarray]) -> np.ndarray:
     """In code positions, judged on the largest batch."""
     batch, codes = max(zip(batches, best.codes, strict=True), key=lambda pair: pair[0].size)
-    dictionary = problem.with_atoms(best.atoms).dictionary
+    dictionary, _ = problem.variant.as_lasso(
+        problem.with_atoms(best.atoms).dictionary, problem.positive
+    )
     residuals = batch - synthesise_sparse(dictionary, codes, batch.shape[2:])
-    atoms = best.atoms
+    atoms, codes = best.atoms, codes.of_first_atoms(len(best.atoms))
     if problem.whitener is not None:  # the last values of its atoms only echo the waveform
         order, box = problem.whitener.order, whole_box(batch.shape[2:])
         atoms = atoms[..., : atoms.shape[2] - order]
@@ -149,6 +162,8 @@ def _jump(
     atoms = shift_atoms(start.atoms, shifts * problem.dictionary.stride)
     if replaced.any():
         atoms[replaced] = pick_atoms(pool, atoms[~replaced], replaced.sum(), problem.positive, rng)
+    n_impulses = start.codes[0].shape[1] - len(atoms)  # of a robust loss, which stay
+    replaced, shifts = np.pad(replaced, (0, n_impulses)), np.pad(shifts, [(0, n_impulses), (0, 0)])
     kept = (codes.select(~replaced[codes.atoms]) for codes in start.codes)
     moved = [z.shifted(-shifts[z.atoms]).inside(whole_box(z.shape[2:])) for z in kept]
     return problem.project(atoms), moved
@@ -217,7 +232,7 @@ def update_online(
 ) -> Iterate:
     """Add a batch, which is ``share`` of all the data so far, to the statistics of the past."""
     atoms = problem.dictionary.atoms
-    pool = candidate_patches(batches, atoms.shape[2:], len(atoms), rng)
+    pool = problem.patches(batches, rng)
     new = code_batches(problem, batches, [], mapper)
     for _ in range(2 if problem.by_lasso else 0):
         new = code_batches(problem, batches, new.codes, mapper)

@@ -11,7 +11,7 @@ from ..._ops.cosines import cosine_atoms
 from ..._ops.patches import spread_patches
 from ..._ops.threads import Mapper, Progress
 from .alternation import AtomProblem, Iterate, learn_atoms
-from .moves import candidate_patches, pick_atoms
+from .moves import pick_atoms
 
 _MAX_ROUNDS = 60  # most runs stall before it
 _EVENT_ROUNDS = 3  # mean waveforms only have to shed their neighbours
@@ -59,9 +59,8 @@ def learn_dictionary(
     progress: Progress = lambda rounds, total: rounds,
 ) -> tuple[Iterate, list[float]]:
     """The best of ``n_init`` runs, and its objectives. The problem's atoms give only a shape."""
-    shape = problem.dictionary.atoms.shape
     max_rounds = max_rounds or (_EVENT_ROUNDS if problem.by_events else _MAX_ROUNDS)
-    pool = candidate_patches(batches, shape[2:], shape[0], rng)
+    pool = problem.patches(batches, rng)
     runs = []
     for _ in range(n_init):
         atoms = unit_norm(_starting_atoms(problem, init, batches, pool, rng).astype(pool.dtype))

@@ -8,6 +8,7 @@ import numpy as np
 from ..._models.events.peaks import typical_size, typical_sizes
 from ..._models.events.recordings import Recording
 from ..._models.events.survey import Background, Survey, examine
+from ..._models.sparse.variants import despike, split_despiked
 from ..._ops.baseline import clean_for_learning, split_raw
 from ..._ops.convolution import analyse, atom_norms
 from ..._ops.geometry import Shape, window_peaks
@@ -48,6 +49,15 @@ def prepare_training(
     """For photos, and for whatever else has no background."""
     details = [split_raw(batch, atom_shape, boundary, baseline)[0] for batch in batches]
     return TrainingSet(*clean_for_learning(details, atom_shape))
+
+
+def prepare_robustly(
+    batches: list[np.ndarray], atom_shape: Shape, boundary: str, baseline: str | None
+) -> TrainingSet:
+    """Outliers stay in, for the loss to deal with, but set neither the baseline nor the scale."""
+    details = [split_despiked(batch, atom_shape, boundary, baseline)[0] for batch in batches]
+    _, peak, scale = clean_for_learning(list(map(despike, details)), atom_shape)
+    return TrainingSet(details, peak, scale)
 
 
 def _is_burst(recording: Recording, usual: float) -> np.ndarray:

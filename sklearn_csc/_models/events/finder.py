@@ -25,6 +25,7 @@ _TILE_RESPONSES = 1 << 23  # 32 MB, of which a round holds three copies
 _HALOS = (HALO, 5, 3)  # atoms, by rank
 _LEARNING_ROUNDS = 4  # of the pursuit; later ones find only the crowded and the faint
 _OVERFIT = 4  # the squared snr that each learned value of an atom can find in its own noise
+_RESOLVED = 1.5  # positions, within which two matches of a known response are one
 _ALONE = 0.3  # of a hot pixel's value, which no neighbour of it reaches
 
 
@@ -69,12 +70,14 @@ def code_events(dictionary: Dictionary, signals: np.ndarray, positive: bool, run
 class EventFinder(NamedTuple):
     """A fitted coder's atoms, and what it knows of their background."""
 
-    dictionary: Dictionary
+    dictionary: Dictionary  # as it is seen
+    sharp: np.ndarray | None  # the atoms before a blur, whose peaks then time the events
     positive: bool
     baseline: str | None
     background: Background | None
     usual_peak: float  # infinite where nothing counts as an artefact
     n_learned_from: float  # the positions that the lasso learned the atoms from, or infinity
+    resolves: bool  # the atoms are a known response, so that events may overlap closely
     min_snr: float | None = None
     min_distance: float | None = None
 
@@ -153,11 +156,12 @@ class EventFinder(NamedTuple):
     def _search(self, part: np.ndarray, bar: float, run: Runner) -> Events:
         values, _, whitener = self._detail(part, run)
         shapes, size = Shapes.of(self.dictionary.atoms, whitener), self.dictionary.atom_shape
+        nearest = _RESOLVED if self.resolves else math.inf
         corrections = Corrections(
             peaks=shapes.peaks,
             atom_shape=size,
             always_within=self.background.reach if self.background else 0,
-            never_beyond=math.inf if self.min_distance is None else self.min_distance,
+            never_beyond=nearest if self.min_distance is None else self.min_distance,
             are_rough=math.isfinite(self.n_learned_from),
         )
 
@@ -171,6 +175,7 @@ class EventFinder(NamedTuple):
             bar if self.min_snr is None else min(self.min_snr, bar),
             corrections.find,
             run,
+            splits=self.resolves,
         )
         found = found.select(self._stand_out(found, bar, part[0, 0].size))
         if len(size) == 1 and len(found.samples):
@@ -179,6 +184,9 @@ class EventFinder(NamedTuple):
         if self.min_distance:
             found = found.select(~find_crowded(found.samples, places, heights, self.min_distance))
         last = np.array(part.shape[2:]) - 1
+        if self.sharp is not None:
+            lag = np.array(shapes.whitened.shape[2:]) // 2 - np.array(size) // 2
+            shapes = shapes._replace(summits=Shapes.of(self.sharp).summits - lag)
         return Events(
             sample=found.samples,
             atom=found.atoms,

@@ -71,13 +71,16 @@ class Matching:
         """A row of padded values for each cell, laid out as an atom is."""
         return values.reshape(-1)[cells[:, None] + self.templates.taps]
 
+    def place(self, fits: Fits) -> None:
+        """Add matches as they are."""
+        self.fits = Fits._make(map(np.concatenate, zip(self.fits, fits, strict=True)))
+        which = np.flatnonzero(fits.amplitudes)
+        kernels.add_events(self.residual.reshape(-1), self.templates, fits, which, -1.0)
+
     def add(self, cells: np.ndarray, atoms: np.ndarray) -> None:
         """Fit new matches in this order, and then all that they may touch."""
-        n_old, pairs = (
-            len(self.fits.cells),
-            zip(self.fits, self._unfitted(cells, atoms), strict=True),
-        )
-        self.fits = Fits._make(map(np.concatenate, pairs))
+        n_old = len(self.fits.cells)
+        self.place(self._unfitted(cells, atoms))
         self._refit(n_old + np.arange(len(cells)))
         span = np.ptp(self.templates.taps[: self.atoms[0, 0].size])
         first, last = np.searchsorted(

@@ -14,6 +14,7 @@ from ..noise.background import block_variances
 from .matching import Matching
 from .peaks import typical_sizes
 from .rhythm import MIN_BEATS, is_due
+from .splitting import split_matches
 
 _MAX_ROUNDS = 12
 _FEW_NEW = 0.01  # of the matches; a round that adds no more is the last
@@ -181,6 +182,12 @@ class _Pursuit:
         n_new, n_all = (np.bincount(s, minlength=len(is_open)) for s in (found.samples, owners))
         return n_new > _FEW_NEW * n_all
 
+    def split(self) -> None:
+        matching, (samples, positions) = self.matching, self.matching.places()
+        variances = self._variances(matching.residual[matching.box], self._observed).mean(axis=1)
+        own = self._at(variances, samples, positions)
+        split_matches(matching, own * matching.atoms[0].size, own * self.bar**2)
+
     def settle(self, find_surplus: Callable[[Matches], np.ndarray]) -> None:
         """Give up the matches under the bar, then the surplus ones, and fit the rest again."""
         matching = self.matching
@@ -239,15 +246,19 @@ def pursue(
     find_surplus: Callable[[Matches], np.ndarray],
     run: Runner,
     max_rounds: int = _MAX_ROUNDS,
+    splits: bool = False,
 ) -> Matches:
     """Place atoms wherever they stand ``bar`` standard deviations out of what is left.
 
-    The matches that ``find_surplus`` flags are given up, and the others are fitted again.
+    The matches that ``find_surplus`` flags are given up, and the others are fitted again. With
+    ``splits`` the atoms are exact, so that a match which is too wide is two.
     """
     pursuit, is_open = _Pursuit(matching, bar, run), np.ones(len(matching.units), bool)
     for _ in range(max_rounds):
         if not (is_open := pursuit.extend(is_open)).any():
             break
+        if splits:
+            pursuit.split()
     for _ in range(2):  # what is given up raises the level again
         pursuit.settle(find_surplus)
     return pursuit.describe()

@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from ..._ops.blocks import repeat_blocks
 from ..._ops.geometry import spatial_axes
+from ..._ops.pyramid import pair_means
 from ..._ops.threads import Runner
 from ..._problem.blur import Blur
 from ..flow.running import Workload, flow_changes
 from .schedule import Schedule
 
 _MOMENTUM = 0.3
+_RUNAWAY, _RUNAWAY_HALVINGS = 12.0, 3  # times the noise's variance, over blocks of 8 to a side
 
 
 class Evidence(NamedTuple):
@@ -37,6 +40,17 @@ def _first_guess(values: np.ndarray, blur: Blur) -> np.ndarray:
     return np.pad(values, [(0, 0), (0, 0), *rims], "edge")
 
 
+def _undo_runaways(change: np.ndarray, level: float) -> None:
+    """A flow that has learned from little data may be unstable at a level that it never met."""
+    energies = np.square(change / level)
+    for _ in range(_RUNAWAY_HALVINGS):
+        energies = pair_means(energies)
+    if energies.max() > _RUNAWAY:
+        block = (1 << _RUNAWAY_HALVINGS,) * (change.ndim - 2)
+        nearby = ndimage.maximum_filter(energies, 5, axes=spatial_axes(change))
+        change *= repeat_blocks(nearby <= _RUNAWAY, block, change.shape[2:])
+
+
 def restore_scene(
     evidence: Evidence, blur: Blur, schedule: Schedule, prior: Workload, n_last: int, run: Runner
 ) -> list[np.ndarray]:
@@ -49,6 +63,7 @@ def restore_scene(
         noisy = evidence.pull(blur, ahead, schedule.weight / level**2) + removed
         n_kept = n_last if number == len(levels) - 1 else 1
         changes = flow_changes(prior.at_level(level), noisy, 1.0, n_kept, run)
+        _undo_runaways(changes[-1], level)
         scene, removed = noisy + changes[-1], -changes[-1]
     states = [noisy + change for change in changes]
     if not evidence.variances.any():  # the data are exact, and so have the last word

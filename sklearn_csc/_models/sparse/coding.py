@@ -19,8 +19,10 @@ from ..._problem.solvers import fit_gain
 from ..events.recordings import HALO, TILE_VALUES
 from ..events.survey import Background, examine_batch
 from ..report import Report, make_report
+from .gaps import improve_gaps
 from .greedy import Limits, solve_greedily
 from .lasso import solve_by_tiles
+from .variants import Variant, split_despiked
 from .working_set import synthesise_sparse
 
 Preparer = Callable[[np.ndarray], np.ndarray]
@@ -32,7 +34,8 @@ _TILE_CODES = 1 << 22  # 16 MB of dense float32 maps at a time
 class BatchCoder(NamedTuple):
     """Each public method returns its result and a `Report`."""
 
-    dictionary: Dictionary
+    dictionary: Dictionary  # as it is seen, so that the variant has no blur
+    variant: Variant
     algorithm: str
     penalty: L1  # of zero, for OMP
     tol: float
@@ -57,9 +60,13 @@ class BatchCoder(NamedTuple):
         return pooled / (math.prod(codes.shape[2:]) if how == "mean" else 1), report
 
     def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        approximation, baseline, report = self._approximate(batch, run)
-        approximation += baseline
-        return approximation, report
+        model, baseline, report = self._approximate(batch, run)
+        model += baseline
+        if self.baseline is not None and batch.dtype.kind == "f" and np.isnan(batch.min()):
+            limit = self.variant.cutoff * (self.penalty.beta or 1)
+            tamed = np.clip(batch, model - limit, model + limit)
+            improve_gaps(tamed, model, lambda fewer: np.add(*self._approximate(fewer, run)[:2]))
+        return model, report
 
     def prediction_error(
         self, batch: np.ndarray, run: Runner
@@ -74,7 +81,8 @@ class BatchCoder(NamedTuple):
         return (np.nansum((truth - approximation[:, hidden]) ** 2), np.nansum(truth**2)), report
 
     def _split(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, np.ndarray | int]:
-        return split_raw(
+        split = split_despiked if self.variant.is_robust else split_raw
+        return split(
             as_floats(batch),
             self.dictionary.atom_shape,
             self.dictionary.boundary,
@@ -117,9 +125,12 @@ class BatchCoder(NamedTuple):
         gap = 0.0
         if self.algorithm == "lasso":
             settings = self.penalty, self.tol, self.max_rounds
-            codes, gap = solve_by_tiles(self.dictionary, batch, prepare, *settings, run)
+            dictionary, ridges = self.variant.as_lasso(self.dictionary, self.penalty.positive)
+            codes, gap = solve_by_tiles(dictionary, batch, prepare, *settings, run, ridges)
+            codes = codes.of_first_atoms(len(self.dictionary.atoms))
         elif self.algorithm == "threshold":
             codes = self._threshold(np.nan_to_num(prepare(batch)), run)
+            codes = codes._replace(values=codes.values / (1 + self.variant.ridge))
         else:
             codes = solve_greedily(self.dictionary, prepare(batch), self.limits, run=run)
         return codes, make_report(batch, len(codes.values) > 0, gap)

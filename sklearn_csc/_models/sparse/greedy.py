@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._kernels.descent import Effort
+from ..._ops.convolution import atom_norms, unit_norm
 from ..._ops.geometry import Shape, window_peaks
 from ..._ops.sparse import Codes
 from ..._ops.stripes import stripe_counts
@@ -173,11 +174,11 @@ def solve_greedily(
     stripe: Shape | None = None,
     run: Runner = run_serially,
 ) -> Codes:
-    """Code each sample with unit-norm atoms. NaN leaves the data term.
+    """Code each sample as if the atoms had unit norm. NaN leaves the data term.
 
     ``stripe`` is a stripe's odd size in code positions, by default the span of overlapping atoms.
     """
-    pursuit = _Pursuit(dictionary, signals, run)
+    pursuit = _Pursuit(dictionary._replace(atoms=unit_norm(dictionary.atoms)), signals, run)
     lags = pursuit.state.grid.lag_shape
     stripe = stripe or lags
     # Two choices of one round share no stripe, and are never next to each other.
@@ -195,7 +196,8 @@ def solve_greedily(
             break
         pursuit.refit(_SLACK, pursuit.admit(chosen))
     pursuit.refit(0)
-    return pursuit.codes()
+    codes, norms = pursuit.codes(), atom_norms(dictionary.atoms).astype(signals.dtype)
+    return codes._replace(values=codes.values / norms[codes.atoms])
 
 
 def refit_support(dictionary: Dictionary, signals: np.ndarray, codes: Codes) -> Codes:

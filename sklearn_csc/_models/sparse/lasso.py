@@ -107,16 +107,20 @@ def solve_lasso(
     max_rounds: int = MAX_ROUNDS,
     run: Runner = run_serially,
     settled: tuple[Codes, np.ndarray] | None = None,
+    ridges: np.ndarray | float = 0.0,
 ) -> Solution:
     """Code each sample for a β above 0. NaN leaves the data term.
 
     ``settled`` holds codes, and flags the positions at which they are to stay as they are.
+    ``ridges`` add ``½·ridge·z²`` for each atom, which is a lasso with more rows.
     """
     # Where float32's rounding is far below tol, it is twice as fast and as good.
     peak = max(np.fmax.reduce(signals, None), -np.fmin.reduce(signals, None))
     suffices = _SINGLE_ROUNDING * max(peak / penalty.beta, 200) < tol
     dtype = np.dtype(np.float32) if suffices else signals.dtype
-    state = WorkingSet(dictionary, signals, penalty.beta, penalty.positive, run=run, dtype=dtype)
+    state = WorkingSet(
+        dictionary, signals, penalty.beta, penalty.positive, None, run, dtype, ridges
+    )
     if settled is not None:
         state.settle(*settled)
     objectives, gaps, n_rounds = converge(state, tol, max_rounds)
@@ -131,6 +135,7 @@ def solve_by_tiles(
     tol: float,
     max_rounds: int,
     run: Runner,
+    ridges: np.ndarray | float = 0.0,
 ) -> tuple[Codes, float]:
     """`solve_lasso` of ``prepare(signals)`` in bounded memory, with the worst relative gap.
 
@@ -150,7 +155,9 @@ def solve_by_tiles(
                 flags[...] = True
                 behind.append(codes.inside(tile.outer).shifted(-corner(tile.outer)))
         settled = (Codes.join(behind, part.shape[2:]), is_settled) if behind else None
-        solution = solve_lasso(dictionary, prepare(part), penalty, tol, max_rounds, run, settled)
+        solution = solve_lasso(
+            dictionary, prepare(part), penalty, tol, max_rounds, run, settled, ridges
+        )
         done.append((tile.inner, solution.codes.kept_by(tile)))
         return solution.worst_gap
 

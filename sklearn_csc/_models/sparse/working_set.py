@@ -41,6 +41,7 @@ class WorkingSet:
         start: Codes | None = None,
         run: Runner = run_serially,
         dtype: np.dtype | None = None,
+        ridges: np.ndarray | float = 0.0,
     ) -> None:
         self.dictionary, self.unit, self.positive = dictionary, float(unit), positive
         self._run, self._dtype = run, signals.dtype
@@ -69,6 +70,7 @@ class WorkingSet:
             n_taps=len(places),
             last_tap=-1 if has_gaps else int(grid.layout.taps[-1]),
             norms=np.square(self._filters).sum(axis=1),
+            ridges=np.full(len(self._filters), ridges, dtype),
             crowding=laps if dictionary.wraps else 1,
         )
         self.entries = Entries(np.empty(0, np.intp), np.empty(0, np.int32), np.empty(0, dtype))
@@ -99,9 +101,13 @@ class WorkingSet:
         return by_vector.reshape(len(self.stale), -1)
 
     def squared_residuals(self) -> np.ndarray:
-        """``‖r‖²`` of each sample. Call it before `scan`, which forgets what has changed."""
+        """``‖r‖² + ridge·‖z‖²`` of each sample. Call it before `scan` forgets the changes."""
         descent.squared_norms(self.residual, np.flatnonzero(self.stale.any(axis=1)), self._squares)
-        return self._squares
+        if not self.residual.ridges.any():
+            return self._squares
+        starts, atoms, values = self.entries
+        costs = self.residual.ridges[atoms] * np.square(values, dtype=float)
+        return self._squares + np.bincount(starts // self.grid.sample_size, costs, len(self.stale))
 
     def scan(self, beta: float) -> None:
         """Bring the survey up to date."""
@@ -117,7 +123,8 @@ class WorkingSet:
     def _scan_part(self, beta: float, vectors: np.ndarray) -> None:
         problem = self.residual.values, self.grid.layout, self._filters, self.entries
         strip, known = self.grid.new_strip(len(self._filters)), self._correlate_by_fft(vectors)
-        survey.scan(self.survey, vectors, *problem, beta, self.positive, strip, known)
+        penalty = self.residual.ridges, beta, self.positive
+        survey.scan(self.survey, vectors, *problem, *penalty, strip, known)
 
     def _correlate_by_fft(self, vectors: np.ndarray) -> tuple[np.ndarray, int]:
         """``Dᵀr`` over the vectors' span by overlap-save, or nothing if direct sums are faster."""
