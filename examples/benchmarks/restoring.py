@@ -27,7 +27,9 @@ def shakes(data):
 
 def report(name, rows, *labels):
     means = np.mean(rows, axis=0)
-    print(name, *(f"{label} {mean:.2f}" for label, mean in zip(labels, means, strict=True)), sep="; ")
+    print(
+        name, *(f"{label} {mean:.2f}" for label, mean in zip(labels, means, strict=True)), sep="; "
+    )
 
 
 def deblur(data):

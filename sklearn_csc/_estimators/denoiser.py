@@ -308,7 +308,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def _train(self, start: Flow | None, signals: Signals, clean: Any) -> None:
         rng = self._new_rng()
         flow = start or initial_flow(choose_architecture(self, signals), rng)
-        n_updates = self._given_max_iter or count_updates(signals, self.batch_size)
+        is_blurred = self.psf is not None and clean is None and self.train_noise is None
+        n_updates = self._given_max_iter or count_updates(signals, self.batch_size, is_blurred)
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
         # A batch moves the weights less, the smaller its share of all the data.
         rate = self.learning_rate * (signals.n_positions / self.n_positions_seen_) ** 0.5

@@ -23,6 +23,7 @@ _MAX_AUTO_FILTERS, _AUTO_GROUPS = 32, 8  # for each channel
 _MAX_AUTO_GROUPS = 32  # in all, since each costs a root and a polynomial at every position
 _MIN_ATOMS_ACROSS = 3  # the coarsest scale of an automatic choice
 _VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
+_STAND_IN_UPDATES = 300  # at least
 _SHARPENED_VALUES, _PSFS_ACROSS = 1 << 22, 4  # that are restored to learn from; in a crop of them
 _EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500  # the most bounds the time of a default fit
 
@@ -116,8 +117,10 @@ def check_resumable(model: Any, flow: Flow) -> None:
             )
 
 
-def count_updates(signals: Signals, batch_size: int) -> int:
+def count_updates(signals: Signals, batch_size: int, from_stand_ins: bool) -> int:
     wanted = _EPOCHS * signals.n_positions // (batch_size * pairs.PAIR_POSITIONS)
+    if from_stand_ins:  # they are smaller, and a flow must not learn their flaws by heart
+        wanted = max(wanted // 4, _STAND_IN_UPDATES)
     return min(max(wanted, _MIN_UPDATES), _MAX_UPDATES)
 
 

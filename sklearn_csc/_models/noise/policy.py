@@ -13,6 +13,7 @@ from ..._ops.pyramid import pair_means
 from ..._ops.tiles import whole_box
 from .defects import fill_gaps, find_markers, repair
 from .model import Noise, Traits, measure_noise, white_noise
+from .prediction import predict_gaps
 
 _HARMLESS = 0.05  # relative; a wrong level costs nothing that matters below this
 _NO_NOISE = 1e-12  # of a channel's range; dividing by less would overflow float32
@@ -73,7 +74,8 @@ class NoisePolicy(NamedTuple):
         if batch.dtype.kind == "f" and np.isnan(batch.min()):
             missing = np.isnan(batch) if markers is None else np.isnan(batch) | markers
         if missing is not None:
-            batch = fill_gaps(batch.astype(dtype, copy=False), missing)
+            fill = predict_gaps if batch.ndim == 3 else fill_gaps
+            batch = fill(batch.astype(dtype, copy=False), missing)
         return Prepared(repair(batch, dtype) if self.given is None else batch, missing, markers)
 
     def assess(self, batch: Prepared) -> Noise:

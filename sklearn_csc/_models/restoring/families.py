@@ -21,7 +21,8 @@ from .schedule import Schedule, plan_rounds
 _QUIETEST = 0.1  # of the typical variance; trusting a place more than that gains nothing
 _CLEARLY_MORE = 1.3  # a smaller excess of variance is chance, or a little of the scene
 _UNREMOVED, _LEFT = 1.25, 0.3  # of what the denoiser removes: the noise before it, and after
-_MIN_SATURATED = 8  # values; fewer are the same by chance
+_PLAUSIBLE = 2.0  # times the measured level; much that is removed beyond it is texture
+_MIN_SATURATED = 8  # pairs of neighbours; fewer are the tips of the noise
 
 
 class Family(NamedTuple):
@@ -71,9 +72,12 @@ def _as_white(
         [denoised] = denoiser._replace(strength=1.0).last_iterates(part, run)
         removed = (part.signals - denoised) / per_channel(np.where(std > 0, std, 1), denoised)
         squares = pair_means(np.square(removed)) / (1 if variances is None else variances)
-        std = std * np.sqrt(squares.reshape(*std.shape, -1).mean(axis=-1))
+        shares = np.sqrt(squares.reshape(*std.shape, -1).mean(axis=-1))
+        std = std * shares
         if optics.psf.size == 1:
-            return part._replace(signals=denoised), _LEFT * std, variances
+            trust = np.square(_PLAUSIBLE / np.maximum(shares, _PLAUSIBLE))
+            denoised += per_channel(1 - trust, denoised) * (part.signals - denoised)
+            return part._replace(signals=denoised), _LEFT * trust * std, variances
         std *= _UNREMOVED
     for channel in np.flatnonzero(std).tolist() if denoiser.policy.given is None else []:
         plane = part.select([0], [channel])
@@ -88,7 +92,8 @@ def _as_white(
 def _ceilings(values: np.ndarray, missing: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Noise would part values that are all the greatest, unless the sensor has cut them off."""
     tops = values.reshape(*noise.shape, -1).max(axis=-1)
-    at_top = ((values == per_channel(tops, values)) & ~missing).reshape(*noise.shape, -1)
+    at_top = (values == per_channel(tops, values)) & ~missing
+    at_top = (at_top[..., 1:] & at_top[..., :-1]).reshape(*noise.shape, -1)
     return np.where((at_top.sum(axis=-1) >= _MIN_SATURATED) & (noise > 0), tops, np.inf)
 
 
@@ -105,7 +110,8 @@ def _pose(
     values, origins, spans = standardise(part.signals)
     unit = spans.max() or 1.0
     values *= per_channel(spans / unit, values).astype(np.float32)
-    last, schedule = plan_rounds(values[0], missing[0], denoiser.strength * std[0] / unit, optics)
+    ceilings, noise = _ceilings(values, missing, std), denoiser.strength * std[0] / unit
+    last, schedule = plan_rounds(values[0], missing[0], noise, optics, np.isfinite(ceilings).any())
     values /= per_channel(last[None], values).astype(np.float32)
     return Family(
         *place,
@@ -113,7 +119,7 @@ def _pose(
         missing=missing,
         noise=std / unit / last,
         traits=Traits(variances),
-        ceilings=_ceilings(values, missing, std),
+        ceilings=ceilings / last.astype(np.float32),
         origins=origins,
         units=unit * last[None],
         schedule=schedule,

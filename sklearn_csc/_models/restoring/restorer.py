@@ -74,10 +74,9 @@ class BatchRestorer(NamedTuple):
         return prepared.observed_means(risks)
 
     def _filled(self, denoiser: BatchDenoiser, prepared: Prepared, run: Runner) -> Prepared:
-        if (gaps := prepared.gaps) is None:
+        if (gaps := prepared.gaps) is None or gaps.ndim == 3:  # a recording's are predicted
             return prepared
-        filled = prepared.signals.copy()
-        self._restore(denoiser, prepared, [filled], run)
+        self._restore(denoiser, prepared, [filled := prepared.signals.copy()], run)
         np.copyto(filled, prepared.signals, where=~gaps)
         return prepared._replace(signals=filled)
 

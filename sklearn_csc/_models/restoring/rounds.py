@@ -13,7 +13,7 @@ from ..._problem.blur import Blur
 from ..flow.running import Workload, flow_changes
 from .schedule import Schedule
 
-_MOMENTUM = 0.3
+_BEFORE_LAST = 0.4  # that round's share in the result
 _RUNAWAY, _RUNAWAY_HALVINGS = 12.0, 3  # times the noise's variance, over blocks of 8 to a side
 
 
@@ -51,21 +51,26 @@ def _undo_runaways(change: np.ndarray, level: float) -> None:
         change *= repeat_blocks(nearby <= _RUNAWAY, block, change.shape[2:])
 
 
+def _mirrored_axes(number: int, rank: int) -> tuple[int, ...]:
+    """A flow errs otherwise in a mirror, so its errors do not add up. Time has a direction."""
+    return tuple(2 + axis for axis in range(rank) if rank > 1 and number >> axis & 1)
+
+
 def restore_scene(
     evidence: Evidence, blur: Blur, schedule: Schedule, prior: Workload, n_last: int, run: Runner
 ) -> list[np.ndarray]:
     """The whole scene after the last steps of the last round's flow."""
-    scene = before = _first_guess(evidence.values, blur)
+    scene = _first_guess(evidence.values, blur)
     removed, levels = np.zeros_like(scene), schedule.levels.tolist()
-    for number, level in enumerate(levels):
+    for number, (level, weight) in enumerate(zip(levels, schedule.weights, strict=True)):
         removed *= schedule.memory * level / levels[number - 1]
-        ahead, before = scene + (_MOMENTUM * (number > 1)) * (scene - before) - removed, scene
-        noisy = evidence.pull(blur, ahead, schedule.weight / level**2) + removed
-        n_kept = n_last if number == len(levels) - 1 else 1
-        changes = flow_changes(prior.at_level(level), noisy, 1.0, n_kept, run)
+        noisy = evidence.pull(blur, scene - removed, weight / level**2) + removed
+        axes = _mirrored_axes(number, scene.ndim - 2)
+        mirrored = flow_changes(prior.at_level(level), np.flip(noisy, axes), 1.0, n_last, run)
+        changes = [np.flip(change, axes) for change in mirrored]
         _undo_runaways(changes[-1], level)
-        scene, removed = noisy + changes[-1], -changes[-1]
-    states = [noisy + change for change in changes]
+        before, scene, removed = scene, noisy + changes[-1], -changes[-1]
+    scene += _BEFORE_LAST * (before - scene)
     if not evidence.variances.any():  # the data are exact, and so have the last word
-        states[-1] = evidence.pull(blur, scene, 0)
-    return states
+        scene = evidence.pull(blur, scene, 0)
+    return [*(noisy + change for change in changes[:-1]), scene]

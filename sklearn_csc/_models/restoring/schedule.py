@@ -13,12 +13,23 @@ _LEAST_NOISE = 2e-3  # of the contrast; under a blur, less would ask more than f
 _NOISE_FREE_LEVEL = 0.3  # of the contrast
 _ALIKE = 5.0  # the ratio of levels within which related channels are in one unit
 _FALL = 1.75  # of the level, from one round to the next
-_ROUNDS, _MAX_ROUNDS = 6, 30
+_ROUNDS, _MAX_ROUNDS = 7, 30
 _BLOCK_ROUNDS, _GAP_ROUNDS = 4, 20  # more, with block means and for gaps that have no near values
-# Each pair holds for a strong blur and for none; `Optics.clarity` goes between them. A weight of
-# 1/4 lets no frequency of the noise through above the flow's level. With no blur, 1 and a full
-# memory make the rounds ADMM.
-_WEIGHT, _MEMORY, _FIRST_LEVEL = (0.25, 1.0), (0.3, 1.0), (1.0, 0.22)  # the last of the peak
+_SATURATED_LEVEL, _SATURATED_ROUNDS = 6, 10  # a clipped light may be far brighter than it looks
+_LINGER = 1.3  # above 1, the levels fall fast at first, and slowly at the end
+
+
+class _Tuning(NamedTuple):
+    first_level: float  # over the peak of the detail
+    last_level: float  # over the geometric mean of the noise and the contrast
+    first_weight: float
+    last_weight: float
+    memory: float
+
+
+# `Optics.clarity` goes between these two. Under a blur, a weight of 1/4 lets no frequency of the
+# noise through above the flow's level, and a memory needs more. With none, the rounds are ADMM.
+_BLURRED, _SHARP = _Tuning(1.6, 1.35, 0.41, 0.27, 0.38), _Tuning(0.22, 1, 1, 1, 1)
 
 
 class Schedule(NamedTuple):
@@ -26,7 +37,7 @@ class Schedule(NamedTuple):
 
     least_noise: np.ndarray  # (C,)
     levels: np.ndarray  # (n_rounds,), which fall to 1
-    weight: float  # of the flow's estimate against the data, for equal levels
+    weights: np.ndarray  # of the flow's estimate against the data, for equal levels
     memory: float  # the share of what the flow removed that its next input gets back
 
 
@@ -49,14 +60,16 @@ def _loneliness(missing: np.ndarray) -> float:
 
 
 def plan_rounds(
-    sample: np.ndarray, missing: np.ndarray, noise: np.ndarray, optics: Optics
+    sample: np.ndarray, missing: np.ndarray, noise: np.ndarray, optics: Optics, is_saturated: bool
 ) -> tuple[np.ndarray, Schedule]:
     """Each channel's last level, and the rest, for a centred ``(C, *spatial)`` filled sample."""
     pairs = zip(sample, ~missing, strict=True)
     contrast, peak = np.array([_contrast(*pair, optics) for pair in pairs], float).T
     least = _LEAST_NOISE * contrast * (optics.psf.size > 1)
     noise = np.maximum(noise, least)
-    last = np.sqrt(noise) * np.sqrt(np.maximum(noise, contrast))
+    clarity = min(optics.clarity, 1)
+    tuning = _Tuning(*np.average([_BLURRED, _SHARP], 0, [1 - clarity, clarity]).tolist())
+    last = tuning.last_level * np.sqrt(noise) * np.sqrt(np.maximum(noise, contrast))
     if optics.psf.size == 1:
         last = np.maximum(last, _NOISE_FREE_LEVEL * contrast)
     elif optics.least_gain:  # a mild blur cannot raise the noise by much
@@ -66,12 +79,11 @@ def plan_rounds(
         last = np.full_like(last, last[varies].mean())
     last = np.where(last > 0, last, 1)
 
-    clarity = min(optics.clarity, 1)
-    weight, memory, share = (
-        np.interp(clarity, (0, 1), x) for x in (_WEIGHT, _MEMORY, _FIRST_LEVEL)
-    )
-    first = max((share * peak / last).max(), 1)
+    first = max((tuning.first_level * peak / last).max(), 1)
     count = max(_ROUNDS, 1 + math.log(first, _FALL))
     count += _BLOCK_ROUNDS * (optics.block > 1) + _GAP_ROUNDS * _loneliness(missing)
-    levels = np.geomspace(first, 1, min(round(count), _MAX_ROUNDS))
-    return last, Schedule(least / last, levels, float(weight), float(memory))
+    if is_saturated and optics.psf.size > 1:
+        first, count = first * _SATURATED_LEVEL, count + _SATURATED_ROUNDS
+    to_go = np.linspace(1, 0, min(round(count), _MAX_ROUNDS)) ** _LINGER
+    weights = tuning.last_weight * (tuning.first_weight / tuning.last_weight) ** to_go
+    return last, Schedule(least / last, first**to_go, weights, tuning.memory)
