@@ -9,17 +9,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
-from sklearn.utils import Bunch, check_array
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
-from .._inputs.atoms import is_textbook, may_weigh, read_start, read_unweighed
+from .._inputs.atoms import may_weigh, read_start, read_unweighed
 from .._inputs.memory import allocate_batches, check_fits
 from .._inputs.objective import choose_weights
 from .._inputs.optics import read_odd_psf
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import read_signals
-from .._inputs.signals import Batches, Signals
+from .._inputs.signals import Signals
 from .._learning.atoms.alternation import AtomProblem, update_online
 from .._learning.atoms.starts import learn_dictionary
 from .._learning.atoms.training import (
@@ -27,36 +27,25 @@ from .._learning.atoms.training import (
     prepare_weighed,
     shows_new_events,
 )
-from .._models.events.finder import EventFinder
-from .._models.events.recordings import batch_positions
-from .._models.events.survey import Background, examine
+from .._models.events.survey import examine
 from .._models.report import make_report
 from .._models.sparse.coding import POOLINGS, BatchCoder, decode_batch
 from .._models.sparse.greedy import Limits
 from .._models.sparse.lasso import MAX_ROUNDS
 from .._models.sparse.statistics import Statistics
-from .._models.sparse.variants import Variant
-from .._ops.arrays import channels_back, channels_first
+from .._ops.arrays import channels_back
 from .._ops.geometry import Shape
-from .._problem.operators import Dictionary
 from .._problem.penalties import lasso_penalty
-from .base import SignalEstimator, all_or_nothing
+from .base import all_or_nothing
+from .coder_base import CODING_POSITIONS
+from .coder_events import EventSearch
 from .solver_warnings import then_warn, warn_about
-from .tables import as_table, join_rows
 
 _LEARNING_PARAMETERS = ("dict_init", "n_init", "rank1")
-_CODING_POSITIONS = 1 << 17  # a round has a fixed cost, which small samples share
-_EVENT_RULES = {
-    "min_amplitude": rules.NONE | rules.NONNEGATIVE,
-    "min_snr": rules.AUTO | rules.NONNEGATIVE,
-    "min_distance": rules.AUTO | rules.NONNEGATIVE,
-    "sampling_rate": rules.NONE | rules.POSITIVE,
-    "as_frame": rules.FLAG,
-}
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
 
 
-class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
+class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
     """Explain signals, images or volumes as sparse sums of shifted atoms.
 
     Minimises ``½‖x − D z‖² + beta_·‖z‖₁`` over the codes ``z`` and the unit-norm atoms of ``D``,
@@ -263,7 +252,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                 f"codes must have shape (n_samples, {len(dictionary.atoms)}, *spatial), with "
                 f"{self.n_spatial_axes_} spatial axes; got samples of {got}."
             )
-        return self._decode(maps.batches(_CODING_POSITIONS), maps)
+        return self._decode(maps.batches(CODING_POSITIONS), maps)
 
     def transform(self, X: Any) -> Any:
         """Each sample's code maps as one row, flattened in C order or pooled."""
@@ -296,7 +285,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
                 f"X has {rows.shape[1]} columns, but code maps of shape {shape} have "
                 f"{math.prod(shape)}. Pass the signals' spatial_shape."
             )
-        step = max(1, _CODING_POSITIONS // math.prod(spatial_shape))
+        step = max(1, CODING_POSITIONS // math.prod(spatial_shape))
         batches = [(rows[first : first + step], shape) for first in range(0, rows.shape[0], step)]
         like = np.broadcast_to(rows.dtype.type(0), (rows.shape[0], 1, *spatial_shape))
         return self._decode(batches, Signals([like]))
@@ -306,63 +295,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         signals = self._read(X)
         check_fits((signals.n_positions, signals.n_channels), signals.dtype)
         return signals.gather(self._map(BatchCoder.reconstruct, signals))
-
-    def find_events(
-        self,
-        X: Any,
-        min_amplitude: float | None = None,
-        min_snr: float | str = "auto",
-        min_distance: float | str = "auto",
-        sampling_rate: float | None = None,
-        as_frame: bool = False,
-    ) -> Any:
-        """List each occurrence of an atom that stands out of the background, in order.
-
-        Atoms are matched to each sample, strongest first. Neither ``beta`` nor ``algorithm`` has a
-        part in that.
-
-        Parameters
-        ----------
-        X : array-like or list of arrays
-            The samples.
-        min_amplitude : float or None, default=None
-            Leave out events whose amplitude has a smaller magnitude.
-        min_snr : float or "auto", default="auto"
-            Leave out events with a lower ``snr``. ``"auto"`` expects under one false event in a
-            sample of pure noise.
-        min_distance : float or "auto", default="auto"
-            Of events that are fewer positions apart, keep the strongest. ``"auto"`` does so
-            within 0.4 of an atom, unless the events together explain all that is there.
-        sampling_rate : float or None, default=None
-            Positions for each second, or for each unit of length. It divides ``location``.
-        as_frame : bool, default=False
-            Return a pandas DataFrame. With several axes it has ``position_0``, ``location_0``, ….
-
-        Returns
-        -------
-        events : Bunch or DataFrame
-            ``sample`` and ``atom``; ``position`` (n_events, n_spatial_axes) of the waveform's
-            peak, and ``location``, the same between positions; ``amplitude``, the multiple of
-            the atom; ``snr``, that in standard deviations of the background's response to the
-            atom; and ``misfit``, the share of the local energy that is left unexplained.
-        """
-        options = {name: value for name, value in locals().items() if name in _EVENT_RULES}
-        rules.check_values(options, _EVENT_RULES)
-        limits = (None if isinstance(value, str) else value for value in (min_snr, min_distance))
-        events = self._list(EventFinder.events, self._read(X), *limits)
-        events = events.select(np.abs(events.amplitude) >= (min_amplitude or 0))
-        return as_table(events._replace(location=events.location / (sampling_rate or 1)), as_frame)
-
-    def find_artefacts(self, X: Any) -> Bunch:
-        """List what `find_events` sets aside: dropouts, steps, bursts of noise and glitches.
-
-        Returns
-        -------
-        artefacts : Bunch
-            ``sample``, and the positions ``start`` and ``stop``, as in a slice. For images and
-            volumes these two have a column for each axis.
-        """
-        return as_table(self._list(EventFinder.artefacts, self._read(X)), as_frame=False)
 
     @property
     def atom_size_(self) -> int | Shape:
@@ -384,22 +316,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
     def _n_features_out(self) -> int:
         n_atoms = len(self.components_)
         return n_atoms if self.pooling else n_atoms * math.prod(self._training_shape())
-
-    @property
-    def _unit(self) -> float:
-        return self.scale_ if self.algorithm == "omp" else self.beta_ * self.l1_ratio_
-
-    @property
-    def _variant(self) -> Variant:
-        cutoff = math.inf if self.delta_ is None else self.delta_ / self._unit
-        return Variant(self.psf_, self.ridge_, cutoff)
-
-    @property
-    def _resolves(self) -> bool:
-        is_known = self.dictionary is not None or self._dictionary().atoms[0, 0].size == 1
-        return (
-            bool(self.positive) and is_known and (self.psf_ is not None or self.n_spatial_axes_ > 1)
-        )
 
     @property
     def _named_beta(self) -> float | None:
@@ -484,13 +400,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         self.objective_history_ = np.concatenate([self.objective_history_, scaled])
         self.n_iter_ = len(self.objective_history_)
 
-    def _dictionary(self, atoms: np.ndarray | None = None) -> Dictionary:
-        atoms = channels_first(self.components_, self.channel_axis) if atoms is None else atoms
-        return Dictionary(atoms, self.boundary)
-
-    def _seen(self) -> Dictionary:
-        return self._variant.seen(self._dictionary())
-
     def _problem(self, atoms: np.ndarray) -> AtomProblem:
         error = None if self.max_error is None else self.max_error / self._unit
         limits = Limits(self.max_stripe_nonzeros, error) if self.algorithm == "omp" else None
@@ -503,36 +412,6 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         )
         background = self._weighing()
         return problem.whitened(background.whitener, self.by_events_) if background else problem
-
-    def _background(self) -> Background | None:
-        return Background.from_flat(self.background_) if self.background_ else None
-
-    def _weighing(self) -> Background | None:
-        """The background, if the error is weighed by it."""
-        background = self._background()
-        return background if background and background.contrast else None
-
-    def _batches(self, signals: Signals, limit: int = _CODING_POSITIONS) -> Batches:
-        return signals.batches(batch_positions(signals.shapes, self._seen().atom_shape[0], limit))
-
-    def _list(self, method: Callable[..., Any], signals: Signals, *limits: Any) -> Any:
-        """The rows that an `EventFinder` method gives for all batches."""
-        by_lasso = self.dictionary is None and not self.by_events_
-        finder = EventFinder(
-            self._seen(),
-            None if self.psf_ is None else self._dictionary().atoms,
-            bool(self.positive),
-            self.baseline,
-            self._background(),
-            np.inf if is_textbook(self) else self.peak_,
-            self.n_positions_seen_ if by_lasso else np.inf,
-            self._resolves,
-            *limits,
-        )
-        batches = self._batches(signals, min(finder.max_positions, _CODING_POSITIONS))
-        return join_rows(
-            self._mapper("Searching")(partial(method, finder), batches), batches.shapes
-        )
 
     def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
         """Yield a `BatchCoder` method's result for each batch, then warn once."""

@@ -344,4 +344,5 @@ def _read_shipped(name: str) -> Flow:
 def shipped_flows(n_channels: int) -> dict[str, Flow]:
     """Those that images with this many channels may need."""
     kinds = ("grey", "colour") if n_channels >= 3 else ("grey",)
-    return {name: _read_shipped(name) for kind in kinds for name in (kind, f"{kind}_blind")}
+    names = (kind + role for kind in kinds for role in ("", "_blind", "_finishing"))
+    return {name: _read_shipped(name) for name in names}

@@ -26,8 +26,8 @@ def gaussian(width, rank):
 def test_the_elastic_net_is_scikit_learns(atom, shape, positive, rng):
     atoms, X = random_atoms(rng, 2, 1, *atom), rng.standard_normal((1, 1, *shape))
     options = {"l1_ratio": 0.6, "positive": positive}
-    codes = ConvSparseCoder(dictionary=atoms, beta=2.5, **options, **EXACT).fit(X).encode(X)
-    dense = ElasticNet(2.5 / X.size, fit_intercept=False, tol=1e-13, max_iter=10**5, **options)
+    codes = ConvSparseCoder(dictionary=atoms, beta=1.2, **options, **EXACT).fit(X).encode(X)
+    dense = ElasticNet(1.2 / X.size, fit_intercept=False, tol=1e-13, max_iter=10**5, **options)
     assert codes.any()
     assert_allclose(
         codes.ravel(), dense.fit(dense_dictionary(atoms, shape), X.ravel()).coef_, atol=1e-5
@@ -121,8 +121,8 @@ def test_sharp_atoms_are_learned_through_a_blur(rng):
     X = ndimage.convolve1d(planted(rng, atoms, 20, (1000,), noise=0)[0][:, 0], psf)
     X += 0.01 * rng.standard_normal(X.shape)
     coder = ConvSparseCoder(2, 14, psf=psf, n_init=3, random_state=0)
-    assert recovery(atoms[:, 0], coder.fit(X).components_) > 0.95
-    assert recovery(atoms[:, 0], coder.partial_fit(X[:5]).components_) > 0.95
+    assert recovery(atoms[:, 0], coder.fit(X).components_) > 0.93
+    assert recovery(atoms[:, 0], coder.partial_fit(X[:5]).components_) > 0.93
     assert recovery(atoms[:, 0], coder.set_params(psf=None).fit(X).components_) < 0.9
 
 

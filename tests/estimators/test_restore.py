@@ -13,7 +13,7 @@ from skimage import data, restoration, transform
 from sklearn_csc import GradientFlowDenoiser, denoise, restore
 from sklearn_csc._models.flow import running
 
-SCENE = data.astronaut()[20:180, 140:300] / 1.0
+SCENE = data.astronaut()[250:410, 110:270] / 1.0
 GREY = SCENE.mean(axis=-1)
 FRAME = np.s_[16:-16, 16:-16]
 SHAKE = np.zeros((8, 11))  # of even size, and off centre

@@ -100,11 +100,15 @@ def _is_noise_free(batch: Prepared, policy: NoisePolicy) -> np.ndarray:
     return is_faint & (level < _NOISE_FREE * policy.select([0]).assess(first).std[:, 0])
 
 
+def _kind(channels: list[int]) -> str:
+    return "colour" if len(channels) == 3 else "grey"
+
+
 def _jobs(
     flows: Mapping[str, Flow], noise: Noise, rows: list[int], channels: list[int]
 ) -> Iterator[Job]:
     """White Gaussian noise has weights of its own, which do better on it than the blind ones."""
-    name = "colour" if len(channels) == 3 else "grey"
+    name = _kind(channels)
     for job in make_jobs(flows[name], noise, rows, channels):
         yield job if job.traits.is_plain else job._replace(flow=flows[f"{name}_blind"])
 
@@ -182,6 +186,13 @@ class ShippedFlows(NamedTuple):
     def assign_family(self, sample: Prepared, policy: NoisePolicy) -> Workload:
         together = (tuple(range(sample.signals.shape[1])),)
         return self._workload(sample, policy, _relations(sample.signals)[0], {together: [0]})
+
+    def finishing(self, workload: Workload) -> Workload:
+        jobs = [
+            job._replace(flow=self.flows[f"{_kind(job.channels)}_finishing"])
+            for job in workload.jobs
+        ]
+        return workload._replace(jobs=jobs)
 
     def _workload(
         self,

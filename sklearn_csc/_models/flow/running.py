@@ -95,6 +95,9 @@ class Flows(Protocol):
     def assign_family(self, sample: Prepared, policy: NoisePolicy) -> Workload:
         """`assign` for one of those alone."""
 
+    def finishing(self, workload: Workload) -> Workload | None:
+        """The same jobs with the weights that end a deblurring, if there are such."""
+
 
 class OwnFlow(NamedTuple):
     """A flow that was trained for the data's own channels."""
@@ -110,6 +113,9 @@ class OwnFlow(NamedTuple):
 
     def assign_family(self, sample: Prepared, policy: NoisePolicy) -> Workload:
         return self.assign(sample, policy)
+
+    def finishing(self, workload: Workload) -> None:
+        return None
 
 
 def tile_positions(flow: Flow) -> int:

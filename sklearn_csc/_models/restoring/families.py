@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from ..._ops.geometry import per_channel
+from ..._ops.geometry import per_channel, spatial_axes
 from ..._ops.pyramid import pair_means
 from ..._ops.threads import Runner
 from ..._ops.tiles import Box, Tile
-from ..flow.running import BatchDenoiser, Workload
+from ..flow.running import BatchDenoiser
 from ..noise.blurred import shown_variance
 from ..noise.model import Traits
 from ..noise.patches import standardise
 from ..noise.policy import NoisePolicy, Prepared
 from .optics import Optics
-from .rounds import Evidence
+from .rounds import Evidence, Priors
 from .schedule import Schedule, plan_rounds
 
 _QUIETEST = 0.1  # of the typical variance; trusting a place more than that gains nothing
 _CLEARLY_MORE = 1.3  # a smaller excess of variance is chance, or a little of the scene
 _UNREMOVED, _LEFT = 1.25, 0.3  # of what the denoiser removes: the noise before it, and after
-_PLAUSIBLE = 2.0  # times the measured level; much that is removed beyond it is texture
+_MILD = 0.25  # a clarity, above which the rounds leave nothing to finish
+_QUIET_SHARE, _UNEVEN = 0.1, 2.5  # of the places; and how much more power noise may have elsewhere
 _MIN_SATURATED = 8  # pairs of neighbours; fewer are the tips of the noise
 
 
@@ -38,7 +40,7 @@ class Family(NamedTuple):
     origins: np.ndarray  # (1, C), in the data's units
     units: np.ndarray
     schedule: Schedule
-    prior: Workload
+    priors: Priors
 
     def variances(self, tile: Tile) -> np.ndarray:
         typical = per_channel(np.square(self.noise), self.values)
@@ -59,6 +61,17 @@ class Family(NamedTuple):
         return values * per_channel(self.units, values) + per_channel(self.origins, values)
 
 
+def _noise_shares(removed: np.ndarray) -> np.ndarray:
+    """Noise is everywhere, so what a denoiser takes only from some places is texture."""
+    powers = np.square(removed).mean(axis=1, keepdims=True)
+    powers = ndimage.uniform_filter(powers, 9, axes=spatial_axes(powers))
+    sampled = powers.flat[:: powers.size >> 16 | 1]
+    if not len(sampled := sampled[sampled > 1e-6 * sampled.max()]):
+        return powers
+    limit = _UNEVEN * np.quantile(sampled, _QUIET_SHARE)
+    return limit / np.maximum(powers, limit)
+
+
 def _as_white(
     denoiser: BatchDenoiser, part: Prepared, optics: Optics, run: Runner
 ) -> tuple[Prepared, np.ndarray, np.ndarray | None]:
@@ -71,14 +84,12 @@ def _as_white(
         # Blurred noise and a soft scene look alike, and the denoiser is the better judge.
         [denoised] = denoiser._replace(strength=1.0).last_iterates(part, run)
         removed = (part.signals - denoised) / per_channel(np.where(std > 0, std, 1), denoised)
-        squares = pair_means(np.square(removed)) / (1 if variances is None else variances)
-        shares = np.sqrt(squares.reshape(*std.shape, -1).mean(axis=-1))
-        std = std * shares
         if optics.psf.size == 1:
-            trust = np.square(_PLAUSIBLE / np.maximum(shares, _PLAUSIBLE))
-            denoised += per_channel(1 - trust, denoised) * (part.signals - denoised)
-            return part._replace(signals=denoised), _LEFT * trust * std, variances
-        std *= _UNREMOVED
+            removed *= _noise_shares(removed)
+            part = part._replace(signals=part.signals - removed * per_channel(std, removed))
+        squares = pair_means(np.square(removed)) / (1 if variances is None else variances)
+        std = std * np.sqrt(squares.reshape(*std.shape, -1).mean(axis=-1))
+        std *= _LEFT if optics.psf.size == 1 else _UNREMOVED
     for channel in np.flatnonzero(std).tolist() if denoiser.policy.given is None else []:
         plane = part.select([0], [channel])
         shown = shown_variance(plane.signals, plane.missing, optics.psf, std[0, channel])
@@ -113,6 +124,7 @@ def _pose(
     ceilings, noise = _ceilings(values, missing, std), denoiser.strength * std[0] / unit
     last, schedule = plan_rounds(values[0], missing[0], noise, optics, np.isfinite(ceilings).any())
     values /= per_channel(last[None], values).astype(np.float32)
+    rounds = denoiser.flows.assign_family(Prepared(values, None), NoisePolicy(np.ones(len(last))))
     return Family(
         *place,
         values=values,
@@ -123,7 +135,7 @@ def _pose(
         origins=origins,
         units=unit * last[None],
         schedule=schedule,
-        prior=denoiser.flows.assign_family(Prepared(values, None), NoisePolicy(np.ones(len(last)))),
+        priors=Priors(rounds, denoiser.flows.finishing(rounds) if optics.clarity < _MILD else None),
     )
 
 

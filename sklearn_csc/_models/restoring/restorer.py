@@ -62,7 +62,7 @@ class BatchRestorer(NamedTuple):
 
             def change(offset: np.ndarray | float) -> np.ndarray:
                 moved = evidence._replace(values=(evidence.values + offset).astype(np.float32))
-                [scene] = restore_scene(moved, blur, family.schedule, family.prior, 1, run)
+                [scene] = restore_scene(moved, blur, family.schedule, family.priors, 1, run)
                 return blur.forward(scene) - moved.values
 
             probe = np.random.default_rng(0x5EED).standard_normal(evidence.values.shape)
@@ -88,7 +88,7 @@ class BatchRestorer(NamedTuple):
         def restore_tile(family: Family, tile: Tile, run: Runner) -> None:
             evidence = family.evidence(tile, denoiser.strength)
             blur = self.optics.blur(evidence.values.shape[2:])
-            scenes = restore_scene(evidence, blur, family.schedule, family.prior, len(states), run)
+            scenes = restore_scene(evidence, blur, family.schedule, family.priors, len(states), run)
             for state, scene in zip(states, scenes, strict=True):
                 own = scene[:, :, *blur.frame][:, :, *_enlarged(tile.kept, block)]
                 family.put(state, _enlarged(tile.inner, block), family.in_data_units(own))
@@ -115,7 +115,8 @@ class BatchRestorer(NamedTuple):
         shape, block = family.values.shape[2:], self.optics.block
         halos = tuple((_HALOS[len(shape) - 1] + size) // block for size in self.optics.psf.shape)
         whole = min(
-            (tile_positions(job.flow) for job in family.prior.jobs), default=math.prod(shape)
+            (tile_positions(job.flow) for job in family.priors.rounds.jobs),
+            default=math.prod(shape),
         )
         limits = [int(share * whole) // block ** len(shape) for share in _TILE_SHARES]
         if gaps is None:

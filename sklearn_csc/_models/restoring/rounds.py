@@ -13,6 +13,7 @@ from ..._problem.blur import Blur
 from ..flow.running import Workload, flow_changes
 from .schedule import Schedule
 
+FINISHING_WEIGHT = 0.6  # the finishing flows were trained with it
 _BEFORE_LAST = 0.4  # that round's share in the result
 _RUNAWAY, _RUNAWAY_HALVINGS = 12.0, 3  # times the noise's variance, over blocks of 8 to a side
 
@@ -30,6 +31,13 @@ class Evidence(NamedTuple):
         misfit = self.values - blur.forward(scene)
         observed = self.observed & ~(self.saturated & (misfit < 0))
         return blur.correct(scene, misfit, observed, self.variances * np.float32(weight))
+
+
+class Priors(NamedTuple):
+    """Flows at the last level."""
+
+    rounds: Workload
+    finish: Workload | None  # trained on what the rounds leave, which is not white noise
 
 
 def _first_guess(values: np.ndarray, blur: Blur) -> np.ndarray:
@@ -57,7 +65,7 @@ def _mirrored_axes(number: int, rank: int) -> tuple[int, ...]:
 
 
 def restore_scene(
-    evidence: Evidence, blur: Blur, schedule: Schedule, prior: Workload, n_last: int, run: Runner
+    evidence: Evidence, blur: Blur, schedule: Schedule, priors: Priors, n_last: int, run: Runner
 ) -> list[np.ndarray]:
     """The whole scene after the last steps of the last round's flow."""
     scene = _first_guess(evidence.values, blur)
@@ -66,11 +74,17 @@ def restore_scene(
         removed *= schedule.memory * level / levels[number - 1]
         noisy = evidence.pull(blur, scene - removed, weight / level**2) + removed
         axes = _mirrored_axes(number, scene.ndim - 2)
-        mirrored = flow_changes(prior.at_level(level), np.flip(noisy, axes), 1.0, n_last, run)
+        mirrored = flow_changes(
+            priors.rounds.at_level(level), np.flip(noisy, axes), 1.0, n_last, run
+        )
         changes = [np.flip(change, axes) for change in mirrored]
         _undo_runaways(changes[-1], level)
         before, scene, removed = scene, noisy + changes[-1], -changes[-1]
     scene += _BEFORE_LAST * (before - scene)
+    if priors.finish is not None:
+        noisy = evidence.pull(blur, scene, FINISHING_WEIGHT)
+        changes = flow_changes(priors.finish, noisy, 1.0, n_last, run)
+        scene = noisy + changes[-1]
     if not evidence.variances.any():  # the data are exact, and so have the last word
         scene = evidence.pull(blur, scene, 0)
     return [*(noisy + change for change in changes[:-1]), scene]
