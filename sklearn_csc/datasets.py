@@ -87,7 +87,7 @@ def make_sparse_signals(
         Make the codes non-negative. Otherwise their signs are random.
     n_channels : int, default=1
         More than one needs ``channel_axis``.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample.
     random_state : int, generator or None, default=None
         Seeds everything. Calls that differ only in ``noise_std`` share their clean signals.
@@ -158,7 +158,7 @@ def make_layered_signals(
         Make the codes of every layer non-negative, and to that end the deeper atoms.
     n_channels : int, default=1
         More than one needs ``channel_axis``.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample.
     random_state : int, generator or None, default=None
         Seeds everything. Calls that differ only in ``noise_std`` share their clean signals.

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._inputs.parameters import Rule, check_values
-from .._inputs.reading import check_atoms_match, read_signals, refuse_unobserved
+from .._inputs.containers import refuse_bare_sample
+from .._inputs.parameters import Rule, check_values, default_parameters, widen_integers
+from .._inputs.reading import check_atoms_match, check_signal_shape, read_signals, refuse_unobserved
 from .._inputs.signals import Signals
 from .._ops.geometry import Shape
 from .._ops.threads import Mapper, Progress
@@ -27,7 +28,7 @@ def all_or_nothing(fit: Method) -> Method:
 
     @wraps(fit)
     def guarded(self: "SignalEstimator", *args: Any, **kwargs: Any) -> Any:
-        check_values(self.get_params(deep=False), self._rules)
+        self._check_parameters()
         before = dict(vars(self))
         try:
             return fit(self, *args, **kwargs)
@@ -58,13 +59,25 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         """Keep the arguments of ``__init__`` under their own names, as scikit-learn asks."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
+    def _check_parameters(self) -> None:
+        values = {name: getattr(self, name) for name in default_parameters(self)}
+        check_values(values, self._rules)
+        self.__dict__.update({name: widen_integers(value) for name, value in values.items()})
+
     def _read_first(self, X: Any) -> Signals:
         """Validate the data of a new fit, and forget the old fit."""
         signals = self._read_unfitted(X)
+        if self.signal_shape is not None:
+            check_signal_shape(signals, self.signal_shape)
+        elif not signals.is_list and signals is not X:
+            refuse_bare_sample(X, signals.stacks[0])
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         if signals.is_flat:
             validate_data(self, self._as_table(X, signals), skip_check_array=True)
+        for number, table in enumerate(self._channel_tables(X)):
+            validate_data(self, table, reset=number == 0, skip_check_array=True)
+            self.__dict__.pop("n_features_in_", None)  # which is the width of flat samples
         self.n_channels_, self.n_spatial_axes_ = signals.n_channels, signals.rank
         self.spatial_shape_ = signals.shape
         return signals
@@ -72,6 +85,9 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
     def _read(self, X: Any) -> Signals:
         """Validate data against the fit."""
         check_is_fitted(self)
+        self._check_parameters()
+        for table in self._channel_tables(X) if hasattr(self, "feature_names_in_") else []:
+            validate_data(self, table, reset=False, skip_check_array=True)
         if hasattr(self, "n_features_in_") and hasattr(X, "columns"):
             validate_data(self, X, reset=False, skip_check_array=True)  # names before values
         signals = self._read_unfitted(X)
@@ -88,6 +104,11 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         if self.nan_policy == "omit":
             refuse_unobserved(signals)
         return signals
+
+    def _channel_tables(self, X: Any) -> list[Any]:
+        """The samples that are tables with a named column for each channel."""
+        has_columns = isinstance(X, list | tuple) and self.channel_axis in (1, -1)
+        return [sample for sample in X if hasattr(sample, "columns")] if has_columns else []
 
     @staticmethod
     def _as_table(X: Any, signals: Signals) -> Any:

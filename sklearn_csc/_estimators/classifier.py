@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_consistent_length
-from threadpoolctl import threadpool_limits
 
 from .._inputs import parameters as rules
 from .._inputs.labels import merge_repeats, number_labels, read_labels, read_weights, weigh_classes
@@ -25,7 +24,7 @@ from .._learning.supervised.gradients import Head, cross_entropy
 from .._learning.supervised.trainer import Epoch, Labelled, Model, Trainer
 from .._ops.threads import Runner, thread_runner
 from .base import all_or_nothing
-from .jobs import count_threads
+from .jobs import count_threads, serial_blas
 from .layered_learning import LayeredLearner
 
 _HEAD_SAMPLES = 500  # they give the features' means and spreads to a few percent
@@ -298,7 +297,7 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
     @contextmanager
     def _runner(self) -> Iterator[Runner]:
         # The matrices are small, and the jobs bring their own threads.
-        with threadpool_limits(1), thread_runner(count_threads(self.n_jobs)) as run:
+        with serial_blas, thread_runner(count_threads(self.n_jobs)) as run:
             yield run
 
     def _measure_head(self, data: Labelled, rng: np.random.Generator, run: Runner) -> Head:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn import get_config
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
@@ -39,13 +39,14 @@ from .._problem.penalties import lasso_penalty
 from .base import all_or_nothing
 from .coder_base import CODING_POSITIONS
 from .coder_events import EventSearch
+from .names import NumberedColumns
 from .solver_warnings import then_warn, warn_about
 
 _LEARNING_PARAMETERS = ("dict_init", "n_init", "rank1")
 _WAY_OUT = "Use transform with sparse_output=True or with pooling, or pass fewer samples."
 
 
-class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
+class ConvSparseCoder(NumberedColumns, EventSearch):
     """Explain signals, images or volumes as sparse sums of shifted atoms.
 
     Minimises ``½‖x − D z‖² + beta_·‖z‖₁`` over the codes ``z`` and the unit-norm atoms of ``D``,
@@ -112,7 +113,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
         Make `transform` return a CSR matrix, without ever holding dense codes.
     pooling : {None, "mean", "max"}, default=None
         Make `transform` return the mean or the largest magnitude of each atom's map.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample.
     signal_shape : tuple of int or None, default=None
         The shape of one sample, when the rows of ``X`` are flattened samples.
@@ -147,7 +148,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
     """
 
     _rules: ClassVar = {
-        "n_components": rules.AUTO | rules.COUNT,
+        "n_components": rules.AUTO | rules.ATOM_COUNT,
         "atom_size": rules.AUTO | rules.SIZE,
         "beta": rules.NONNEGATIVE,
         "dictionary": rules.NONE | rules.ARRAY,
@@ -266,7 +267,9 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
                 "Samples of different sizes give rows of different widths. Use encode or pooling."
             )
         if self.sparse_output:
-            return sparse.vstack(list(self._map(BatchCoder.rows, signals)), format="csr")
+            rows = sparse.vstack(list(self._map(BatchCoder.rows, signals)), format="csr")
+            as_array = get_config().get("sparse_interface") == "sparray"
+            return sparse.csr_array(rows) if as_array else rows
         return self._encode(signals).reshape(len(signals), -1)
 
     def inverse_transform(self, X: Any, spatial_shape: Shape | None = None) -> Any:
@@ -312,8 +315,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
         error, energy = np.sum(list(self._map(BatchCoder.prediction_error, self._read(X))), axis=0)
         return float(1 - error / energy) if energy else 0.0
 
-    @property
-    def _n_features_out(self) -> int:
+    def _count_columns(self) -> int:
         n_atoms = len(self.components_)
         return n_atoms if self.pooling else n_atoms * math.prod(self._training_shape())
 
@@ -331,7 +333,7 @@ class ConvSparseCoder(ClassNamePrefixFeaturesOutMixin, EventSearch):
             if self.beta == 0 and (self.algorithm == "lasso" or self.dictionary is None):
                 raise ValueError("beta must be above 0 for the lasso, whose codes it keeps sparse.")
         if self.algorithm != "lasso":
-            refuse_ignored(self, ["tol", "loss"], 'unless algorithm="lasso"')
+            refuse_ignored(self, ["loss"], 'unless algorithm="lasso"')
         if self.loss != "huber":
             refuse_ignored(self, ["delta"], 'unless loss="huber"')
         if self.dictionary is not None:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin
 
 from .._inputs import parameters as rules
-from .._inputs.flows import check_resumable, choose_architecture, count_updates, read_examples
+from .._inputs.examples import read_examples
+from .._inputs.flows import check_resumable, choose_architecture, count_updates
+from .._inputs.limits import MAX_GUIDE_WIDTH, MAX_STEPS
 from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.optics import read_optics
@@ -20,8 +21,8 @@ from .._inputs.signals import Signals
 from .._learning.flow.pairs import draw_minibatches
 from .._learning.flow.parameters import ACTIVATIONS, initial_flow
 from .._learning.flow.training import train_flow
-from .._models.flow.channels import ShippedFlows
-from .._models.flow.running import BatchDenoiser, OwnFlow
+from .._models.flow.channels import ChannelFlows
+from .._models.flow.running import BatchDenoiser, Flows, OwnFlow
 from .._models.flow.weights import Flow, name_arrays, read_arrays
 from .._models.noise.policy import NoisePolicy
 from .._models.restoring.restorer import BatchRestorer
@@ -30,6 +31,7 @@ from .._ops.threads import thread_runner
 from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
 from .jobs import count_threads, with_bar
+from .names import SameColumns
 
 _CHECKPOINT_SECONDS = 60  # little is lost in a crash, and little time goes into saving
 _SIZE_PARAMETERS = ("n_components", "atom_size", "n_groups", "n_steps", "n_scales", "guide_width")
@@ -37,7 +39,7 @@ _MODEL_PARAMETERS = (*_SIZE_PARAMETERS, "flow", "activation", "tied")
 _TRAINING_PARAMETERS = ("batch_size", "learning_rate", "train_noise", "warm_start", "checkpoint")
 
 
-class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
+class GradientFlowDenoiser(SameColumns, SignalEstimator):
     """Denoise by a few gradient steps on a learned regulariser.
 
     Each step is ``u ← u − ∇E_t(u) − λ_t(u − f)`` from the noisy input ``f``, where
@@ -47,7 +49,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Filters per step, at the finest scale. Coarser scales have two thirds as many.
+        Filters per step, at the finest scale. Coarser scales have two thirds as many. With over 16
+        channels, ``"auto"`` learns filters of one channel, which serve each principal component.
     atom_size : int, tuple of int or "auto", default="auto"
         The filters' size. ``"auto"`` is 31, 7×7 or 3×3×3, and less on short signals.
     n_groups : int or "auto", default="auto"
@@ -95,7 +98,7 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         Where ``fit`` saves the model every minute, for `load`.
     nan_policy : {"raise", "omit"}, default="raise"
         With ``"omit"``, NaN and masked entries are missing values, and ``transform`` fills them.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample.
     signal_shape : tuple of int or None, default=None
         The shape of one sample, when the rows of ``X`` are flattened samples.
@@ -134,12 +137,12 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
     """
 
     _rules: ClassVar = {
-        "n_components": rules.AUTO | rules.COUNT,
+        "n_components": rules.AUTO | rules.ATOM_COUNT,
         "atom_size": rules.AUTO | rules.SIZE,
         "n_groups": rules.AUTO | rules.COUNT,
-        "n_steps": rules.COUNT,
+        "n_steps": rules.count_up_to(MAX_STEPS),
         "n_scales": rules.AUTO | rules.COUNT,
-        "guide_width": rules.NONE | rules.COUNT,
+        "guide_width": rules.NONE | rules.count_up_to(MAX_GUIDE_WIDTH),
         "flow": rules.one_of("skip", "autoencoder"),
         "activation": rules.one_of(*ACTIVATIONS),
         "tied": rules.FLAG,
@@ -255,14 +258,16 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         return signals.gather(self._regulariser(BatchDenoiser.gradients, signals, step, noisy))
 
     def _policy(self, signals: Signals) -> NoisePolicy:
-        rules.check_values({"beta": self.beta}, self._rules)
         return NoisePolicy(read_noise_std(self.noise_std, signals), self.channel_noise_)
 
     def _denoiser(self, policy: NoisePolicy) -> BatchDenoiser:
         if self.shipped_:
             flows = {name: read_arrays(arrays) for name, arrays in self.shipped_.items()}
-            return BatchDenoiser(ShippedFlows(flows), policy, self.beta)
-        return BatchDenoiser(OwnFlow(self._flow()), policy, self.beta)
+            return BatchDenoiser(ChannelFlows(flows), policy, self.beta)
+        return BatchDenoiser(self._own(self._flow()), policy, self.beta)
+
+    def _own(self, flow: Flow) -> Flows:
+        return OwnFlow(flow) if flow.n_channels == self.n_channels_ else ChannelFlows.of_one(flow)
 
     def _map(self, method: Callable[..., Any], signals: Signals, **options: Any) -> Iterator[Any]:
         refuse_unobserved(signals, or_channel=True)
@@ -309,7 +314,9 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
         rng = self._new_rng()
         flow = start or initial_flow(choose_architecture(self, signals), rng)
         is_blurred = self.psf is not None and clean is None and self.train_noise is None
-        n_updates = self._given_max_iter or count_updates(signals, self.batch_size, is_blurred)
+        n_updates = self._given_max_iter or count_updates(
+            signals, flow, self.batch_size, is_blurred
+        )
         self.n_positions_seen_ = getattr(self, "n_positions_seen_", 0) + signals.n_positions
         # A batch moves the weights less, the smaller its share of all the data.
         rate = self.learning_rate * (signals.n_positions / self.n_positions_seen_) ** 0.5
@@ -322,8 +329,8 @@ class GradientFlowDenoiser(OneToOneFeatureMixin, SignalEstimator):
                 write_archive(self, self.checkpoint, {type(self).__name__: type(self)})
 
         with thread_runner(count_threads(self.n_jobs)) as run:
-            as_yet = BatchDenoiser(OwnFlow(flow), self._policy(signals), 1.0)
-            sources = read_examples(self, signals, clean, as_yet, rng, run)
+            policy = self._policy(signals)
+            sources = read_examples(self, signals, clean, flow, policy, rng, run)
             draws = draw_minibatches(sources, flow, self.batch_size, rng)
             updates = train_flow(flow, draws, n_updates, rate, self.activation, run)
             for loss, current in self._progress("Training")(updates, n_updates):

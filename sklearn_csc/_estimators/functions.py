@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._inputs import parameters as rules
+from .._inputs.containers import is_sample_list
 from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.optics import read_optics
-from .._inputs.reading import is_sample_list, read_one_image, refuse_unobserved
+from .._inputs.reading import read_one_image, refuse_unobserved
 from .._inputs.signals import Signals
-from .._models.flow.channels import ShippedFlows
+from .._models.flow.channels import ChannelFlows
 from .._models.flow.running import BatchDenoiser
 from .._models.noise.policy import NoisePolicy, level_maps
 from .._models.restoring.restorer import BatchRestorer
@@ -45,7 +46,7 @@ def _read_photo(
             "stacks, recordings and volumes."
         )
     policy = NoisePolicy(read_noise_std(noise_std, signals))
-    return signals, BatchDenoiser(ShippedFlows(shipped_flows(signals.n_channels)), policy, beta)
+    return signals, BatchDenoiser(ChannelFlows(shipped_flows(signals.n_channels)), policy, beta)
 
 
 def denoise(
@@ -66,7 +67,7 @@ def denoise(
         The level of white noise, in the image's units: one number, one for each channel, or a map
         shaped like the image. ``"auto"`` measures the noise, whatever its kind, and also removes
         hot pixels and stripes.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, if there is one.
     beta : float, default=1.0
         The strength, as a multiple of the noise level.
@@ -117,7 +118,7 @@ def restore(
         The result has this many pixels for each of the image's, along both axes.
     noise_std : float, array-like or "auto", default="auto"
         As in `denoise`, for the image as it is given. Pass 0 if it has no noise.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, if there is one.
     beta : float, default=1.0
         The strength, as a multiple of the noise level. Raise it if ``psf`` is only roughly right.
@@ -158,7 +159,7 @@ def estimate_noise(image: Any, channel_axis: int | None = None) -> float:
     ----------
     image : array-like
         One sample, with 1 to 3 spatial axes.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, if there is one.
 
     Returns
@@ -179,7 +180,7 @@ def noise_map(image: Any, channel_axis: int | None = None) -> np.ndarray:
     ----------
     image : array-like
         One sample, with 1 to 3 spatial axes.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, if there is one.
 
     Returns

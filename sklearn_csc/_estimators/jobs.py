@@ -1,12 +1,15 @@
-"""Spreading batches over joblib's workers, with a progress bar."""
+"""Spreading work over threads and joblib's workers, with a progress bar."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import joblib
+from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from .._ops.threads import Runner, thread_runner
+from .._ops.threads import Brake, Runner, thread_runner
 
 
 def progress(items: Iterable[Any], total: int, label: str | None) -> Iterator[Any]:
@@ -24,14 +27,51 @@ def with_bar(run: Runner, label: str) -> Runner:
     return run_with_bar
 
 
+class _SerialBlas:
+    """One BLAS thread, until the last of several calls that overlap in time has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside, self._stack = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_inside:
+                self._stack.enter_context(threadpool_limits(1, "blas"))
+            self._n_inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._stack.close()
+
+
+serial_blas = _SerialBlas()
+
+
 def count_threads(n_jobs: int | None, n_batches: int = 1) -> int:
     """The threads that each batch may use, when the batches are fewer than the jobs."""
     return max(1, min(joblib.effective_n_jobs(n_jobs) // n_batches, joblib.cpu_count()))
 
 
-def _run_batch(function: Callable[..., Any], batch: Any, n_threads: int) -> Any:
-    with thread_runner(n_threads) as run:
+def _run_batch(function: Callable[..., Any], batch: Any, n_threads: int, brake: Brake) -> Any:
+    with thread_runner(n_threads, brake) as run:
         return function(batch, run=run)
+
+
+def _in_parallel(
+    function: Callable[..., Any], batches: Sequence[Any], n_jobs: int, n_threads: int
+) -> Iterator[Any]:
+    streams, brake = joblib.parallel.get_active_backend()[0].supports_return_generator, Brake()
+    parallel = joblib.Parallel(
+        n_jobs, prefer="threads", return_as="generator" if streams else "list", batch_size=1
+    )
+    try:
+        yield from parallel(
+            joblib.delayed(_run_batch)(function, b, n_threads, brake) for b in batches
+        )
+    finally:
+        brake.is_on = True  # joblib abandons its threads, but cannot stop them
 
 
 def map_batches(
@@ -45,12 +85,10 @@ def map_batches(
     ``function`` must pickle and write to nothing shared, since it may run on another machine.
     """
     n_threads = count_threads(n_jobs, len(batches))
-    if len(batches) == 1 or joblib.effective_n_jobs(n_jobs) == 1:
-        results: Iterable[Any] = (_run_batch(function, batch, n_threads) for batch in batches)
+    # Resolved here, since joblib forgets a configured number when it is asked to prefer threads.
+    n_workers = joblib.effective_n_jobs(n_jobs)
+    if len(batches) == 1 or n_workers == 1:
+        results: Iterable[Any] = (_run_batch(function, b, n_threads, Brake()) for b in batches)
     else:
-        streams = joblib.parallel.get_active_backend()[0].supports_return_generator
-        parallel = joblib.Parallel(
-            n_jobs, prefer="threads", return_as="generator" if streams else "list", batch_size=1
-        )
-        results = parallel(joblib.delayed(_run_batch)(function, b, n_threads) for b in batches)
+        results = _in_parallel(function, batches, n_workers, n_threads)
     return progress(results, len(batches), label)

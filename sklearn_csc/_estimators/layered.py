@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 
 from .._inputs.layers import WIDE
-from .._inputs.parameters import refuse_ignored
 from .._inputs.signals import Signals
 from .._learning.layers import unsupervised
 from .._learning.layers.banks import Bank, LayerPlan
@@ -79,7 +78,7 @@ class LayeredThresholdingTransformer(LayeredLearner):
         Whether atoms overhang the edges or wrap round.
     baseline : {"auto", None}, default="auto"
         ``"auto"`` removes each sample's offset and slow drift.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample.
     signal_shape : tuple of int or None, default=None
         The shape of one sample, when the rows of ``X`` are flattened samples.
@@ -142,8 +141,6 @@ class LayeredThresholdingTransformer(LayeredLearner):
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the dictionaries, unless they are given, and freeze the scale of ``beta``."""
-        if self.pursuit != "basis_pursuit":
-            refuse_ignored(self, ["tol"], 'unless pursuit="basis_pursuit"')
         signals = self._read_first(X)
         self._keep_state(self._learn(signals, WIDE, self._given_max_iter, self._new_rng()), 0)
         self.n_positions_seen_ = signals.n_positions

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
+from .._inputs.containers import is_sample_list
 from .._inputs.memory import allocate, allocate_batches, check_fits
-from .._inputs.reading import is_sample_list, read_signals
+from .._inputs.reading import read_signals
 from .._inputs.signals import BATCH_POSITIONS, Signals
 from .._models.layered.intake import Intake
 from .._models.layered.network import Layer, Link, Network, link_after
@@ -23,12 +23,13 @@ from .._ops.arrays import as_floats, channels_first
 from .._ops.geometry import Shape, code_shape
 from .._ops.pooling import Pooling, count_per_map
 from .._ops.symmetry import poses
-from .._ops.threads import run_serially, thread_runner
+from .._ops.threads import thread_runner
 from .._problem.operators import Dictionary
 from .._problem.penalties import PENALTIES
 from .._problem.solvers import safe_step
 from .base import SignalEstimator
 from .jobs import count_threads
+from .names import NumberedColumns
 from .solver_warnings import then_warn, warn_about
 
 _BATCH_CODES = 1 << 23  # a pursuit holds a few copies of a batch's maps
@@ -36,7 +37,7 @@ _PURSUIT_ITERATIONS = 50  # a fixed budget, since ML-ISTA has no duality gap to 
 _WAY_OUT = "Use transform with pooling (there is no sparse_output here), or pass fewer samples."
 
 
-class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
+class LayeredEstimator(NumberedColumns, SignalEstimator):
     """A stack of convolutional dictionaries with a threshold after each."""
 
     poolings_: list[tuple[Any, ...]]
@@ -57,8 +58,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         jobs = zip(batches, *(views for _, views in layers), strict=True)
         # The maps are written in place, so threads do this work whatever joblib's backend is.
         with thread_runner(count_threads(self.n_jobs)) as run:
-            outer, inner = (run, run_serially) if len(batches) > 1 else (run_serially, run)
-            warn_about(outer(partial(coder.encode, inner), jobs), self.tol, self.beta)
+            warn_about(run(partial(coder.encode, run), jobs), self.tol, self.beta)
         return [maps for maps, _ in layers]
 
     def decode(self, codes: Any) -> Any:
@@ -124,8 +124,7 @@ class LayeredEstimator(ClassNamePrefixFeaturesOutMixin, SignalEstimator):
         n_pooled = sum(map(len, self.components_)) * count_per_map(self._poolings(), rank)
         return n_pooled + (summaries.n_features(rank) if summaries else 0)
 
-    @property
-    def _n_features_out(self) -> int:
+    def _count_columns(self) -> int:
         return self._count_features(None)
 
     def _check_strides(self, signals: Signals) -> None:

@@ -30,7 +30,7 @@ class LayeredLearner(LayeredEstimator):
     """Checks the parameters of the network, and learns it."""
 
     _rules: ClassVar = {
-        "n_components": rules.AUTO | rules.SIZE,
+        "n_components": rules.AUTO | rules.ATOM_COUNT | rules.sequence_of(rules.ATOM_COUNT),
         "atom_size": rules.AUTO | rules.COUNT | rules.sequence_of(rules.SIZE),
         "stride": rules.SIZE,
         "beta": rules.AUTO | rules.NONNEGATIVE | rules.sequence_of(rules.NONNEGATIVE),

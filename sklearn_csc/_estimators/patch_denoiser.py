@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import OneToOneFeatureMixin, clone
+from sklearn.base import clone
 
 from .._inputs import parameters as rules
 from .._inputs.memory import allocate, check_fits
@@ -28,13 +28,14 @@ from .._ops.arrays import channels_back, channels_first
 from .._ops.geometry import Shape
 from .base import SignalEstimator, all_or_nothing
 from .layered_base import LayeredEstimator
+from .names import SameColumns
 
 _DEFAULT_PATCH, _AUTO_PATCH = 8, (32, 8, 4)  # by rank: 32 to 64 values in a patch
 _SPAMS_PATCHES, _ESTIMATOR_PATCHES = 1 << 15, 5000  # a given estimator may be slow to fit
 _DRAWN_VALUES = 1 << 24  # 64 MB of float32
 
 
-class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
+class PatchDenoiser(SameColumns, SignalEstimator):
     """Denoise every overlapping patch on its own, and average the results.
 
     Each patch loses its mean and is divided by its noise level before it is approximated, so the
@@ -72,7 +73,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         for SPAMS an eighth of all patches or 32,768 if that is more; either up to 64 MB of float32.
     nan_policy : {"raise", "omit"}, default="raise"
         With ``"omit"``, NaN and masked entries are missing values, and ``transform`` fills them.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample. A patch spans all channels.
     signal_shape : tuple of int or None, default=None
         The shape of one sample, when the rows of ``X`` are flattened samples.
@@ -104,7 +105,7 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         "patch_size": rules.AUTO | rules.SIZE,
         "stride": rules.SIZE,
         "beta": rules.NONNEGATIVE,
-        "n_components": rules.AUTO | rules.COUNT,
+        "n_components": rules.AUTO | rules.ATOM_COUNT,
         "max_patches": rules.AUTO | rules.COUNT,
     }
 
@@ -150,7 +151,6 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
     def transform(self, X: Any) -> Any:
         """Denoise: floats in the shape, container and units of ``X``, never clipped."""
         signals = self._read(X)
-        rules.check_values({"beta": self.beta, "stride": self.stride}, self._rules)
         check_fits((signals.n_positions, signals.n_channels), signals.dtype)
         policy = self._policy(signals).at_strength(self.beta, signals.n_channels)
         grid = partial(PatchGrid, shape=self.patch_shape_, stride=self._strides(signals))
@@ -167,7 +167,9 @@ class PatchDenoiser(OneToOneFeatureMixin, SignalEstimator):
         given = {name: getattr(self, name) for name in known if getattr(self, name) != "auto"}
         if isinstance(self.estimator, LayeredEstimator) and self.estimator.features == "auto":
             given["features"] = "plain"  # a faint patch is noise, and must not be scaled up
-        return clone(self.estimator).set_params(**given)
+        estimator = clone(self.estimator)
+        estimator.set_params(**given)  # a frozen one returns nothing
+        return estimator
 
     def _choose_patch_shape(self, signals: Signals) -> Shape:
         if np.ndim(self.patch_size) or self.patch_size != _DEFAULT_PATCH:
@@ -234,11 +236,12 @@ def _fit_estimator(
         settings["channel_axis"] = channel_axis
     if "noise_std" in estimator.get_params(deep=False):
         settings["noise_std"] = 1.0
-    inputs: Any = _as_input(estimator.set_params(**settings), patches, channel_axis)
+    estimator.set_params(**settings)
+    inputs: Any = _as_input(estimator, patches, channel_axis)
     if is_ours and patches.ndim == 5:  # small volumes have the shape of colour photos
         inputs = Signals([patches], estimator.channel_axis, may_be_photos=False)
     with config_context(transform_output="default"):
-        estimator.fit(inputs)
+        estimator.fit(inputs, None)
     _estimator_residuals(estimator, channel_axis, patches[:64])  # a misfit shows now, not later
     return estimator
 

@@ -1,6 +1,5 @@
-"""From `GradientFlowDenoiser`'s parameters and data to what its training needs."""
+"""From `GradientFlowDenoiser`'s parameters and data to its sizes, and how long it trains."""
 
-import inspect
 import math
 from typing import Any
 
@@ -8,29 +7,24 @@ import numpy as np
 
 from .._learning.flow import pairs
 from .._learning.flow.parameters import Architecture
-from .._learning.flow.sharpening import sharp_stand_in
-from .._models.flow.running import BatchDenoiser
 from .._models.flow.weights import Flow
-from .._ops.patches import subsample
-from .._ops.threads import Runner
-from .optics import read_optics
-from .parameters import refuse_ignored
-from .reading import choose_atom_shape, read_signals
+from .limits import check_weights
+from .parameters import default_parameters, refuse_ignored
+from .reading import choose_atom_shape
 from .signals import Signals
 
 _AUTO_ATOM, _AUTO_SCALES = (31, 7, 3), (1, 3, 2)  # by rank
 _MAX_AUTO_FILTERS, _AUTO_GROUPS = 32, 8  # for each channel
 _MAX_AUTO_GROUPS = 32  # in all, since each costs a root and a polynomial at every position
+_JOINT_CHANNELS = 16  # filters over all channels cost the square of their number
 _MIN_ATOMS_ACROSS = 3  # the coarsest scale of an automatic choice
-_VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
 _STAND_IN_UPDATES = 300  # at least
-_SHARPENED_VALUES, _PSFS_ACROSS = 1 << 22, 4  # that are restored to learn from; in a crop of them
 _EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500  # the most bounds the time of a default fit
 
 
 def _choose_scales(model: Any, signals: Signals, atom_shape: tuple[int, ...]) -> int:
     if not isinstance(model.n_scales, str):
-        if 2 ** (model.n_scales - 1) > max(signals.largest_shape):
+        if model.n_scales > max(signals.largest_shape).bit_length():
             raise ValueError(
                 f"n_scales={model.n_scales} halves samples of shape {signals.largest_shape} to "
                 "nothing. Lower it."
@@ -52,23 +46,27 @@ def choose_architecture(model: Any, signals: Signals) -> Architecture:
         raise ValueError("atom_size must be at least 2: a filter compares neighbours.")
     autoencoder, n_taps = model.flow == "autoencoder", math.prod(shape)
     n_filters, n_groups = model.n_components, model.n_groups
+    is_shared = isinstance(n_filters, str) and signals.n_channels > _JOINT_CHANNELS
+    n_channels = 1 if is_shared else signals.n_channels
     if isinstance(n_filters, str):
         # The auto-encoder rebuilds the signal from its responses, so it needs a whole basis.
         per_channel = n_taps if autoencoder else min(n_taps - 1, _MAX_AUTO_FILTERS)
-        n_filters = signals.n_channels * per_channel
+        n_filters = n_channels * per_channel
     if model.activation != "learned":
         refuse_ignored(model, ["n_groups"], "with a fixed activation")
         n_groups = n_filters
     elif isinstance(n_groups, str):
-        n_groups = min(n_filters, _AUTO_GROUPS * signals.n_channels, _MAX_AUTO_GROUPS)
+        n_groups = min(n_filters, _AUTO_GROUPS * n_channels, _MAX_AUTO_GROUPS)
     elif n_groups > n_filters:
         raise ValueError(f"n_groups={n_groups} exceeds the {n_filters} filters. Lower it.")
+    way_out = "Lower n_components, atom_size or n_steps."
+    check_weights((model.n_steps, n_filters, max(n_channels * n_taps, n_groups)), way_out)
     return Architecture(
         n_steps=model.n_steps,
         n_scales=_choose_scales(model, signals, shape),
         n_filters=n_filters,
         n_groups=n_groups,
-        atom_shape=(signals.n_channels, *shape),
+        atom_shape=(n_channels, *shape),
         guide_width=model.guide_width or 0,
         activation=model.activation,
         autoencoder=autoencoder,
@@ -99,13 +97,13 @@ def _architecture_of(model: Any, flow: Flow) -> dict[str, Any]:
 
 def check_resumable(model: Any, flow: Flow) -> None:
     """Refuse parameters that contradict the weights from which training is to go on."""
-    if flow.n_channels != model.n_channels_:
+    if flow.n_channels != model.n_channels_ and model.shipped_:
         raise ValueError("Training can go on from the shipped weights for 1 or 3 channels only.")
-    defaults = inspect.signature(type(model)).parameters
+    defaults = default_parameters(model)
     for name, value in _architecture_of(model, flow).items():
         wanted = getattr(model, name)
         # The shipped weights, which took no updates here, bring their own sizes.
-        free = ("auto", defaults[name].default) if model.n_iter_ == 0 else ("auto",)
+        free = ("auto", defaults[name]) if model.n_iter_ == 0 else ("auto",)
         if np.ndim(wanted):
             agrees = np.array_equal(wanted, value)
         else:
@@ -117,42 +115,9 @@ def check_resumable(model: Any, flow: Flow) -> None:
             )
 
 
-def count_updates(signals: Signals, batch_size: int, from_stand_ins: bool) -> int:
-    wanted = _EPOCHS * signals.n_positions // (batch_size * pairs.PAIR_POSITIONS)
+def count_updates(signals: Signals, flow: Flow, batch_size: int, from_stand_ins: bool) -> int:
+    n_planes = min(signals.n_channels // flow.n_channels, _JOINT_CHANNELS)
+    wanted = _EPOCHS * n_planes * signals.n_positions // (batch_size * pairs.PAIR_POSITIONS)
     if from_stand_ins:  # they are smaller, and a flow must not learn their flaws by heart
         wanted = max(wanted // 4, _STAND_IN_UPDATES)
     return min(max(wanted, _MIN_UPDATES), _MAX_UPDATES)
-
-
-def read_examples(
-    model: Any,
-    signals: Signals,
-    clean: Any,
-    start: BatchDenoiser,
-    rng: np.random.Generator,
-    run: Runner,
-) -> list[pairs.Examples]:
-    """The batches to draw crops from, each with its noise. Huge data is cut down first."""
-    policy, optics = start.policy, read_optics(model.psf, signals)
-    is_huge = signals.n_positions * signals.n_channels > _VIEWED_VALUES
-    is_huge &= policy.given is None or policy.given.ndim == 1  # a map fits whole samples only
-    limit = _SAMPLED_VALUES // signals.n_channels if is_huge else signals.n_positions
-    if clean is None:
-        batches = subsample(list(signals.batches()), limit, 1, rng)
-        if model.train_noise is not None:
-            return [pairs.clean_examples(batch, model.train_noise) for batch in batches]
-        if optics.is_clear:
-            return [pairs.lone_examples(batch, policy) for batch in batches]
-        if policy.given is None or policy.given.ndim == 1:
-            at_least = tuple(_PSFS_ACROSS * size for size in optics.psf.shape)
-            batches = subsample(batches, _SHARPENED_VALUES // signals.n_channels, at_least, rng)
-        sharp = (sharp_stand_in(batch, start, optics, run) for batch in batches)
-        return list(map(pairs.prior_examples, sharp))
-    refuse_ignored(model, ["train_noise"], "when clean is given")
-    targets = read_signals(clean, model.channel_axis, model.signal_shape, name="clean")
-    sides = signals.batches(), targets.batches_like(signals, "clean")
-    if not optics.is_clear:
-        return list(map(pairs.prior_examples, subsample(list(sides[1]), limit, 1, rng)))
-    seed = rng.integers(2**63)  # the same crops of both sides
-    cut = (subsample(list(side), limit, 1, np.random.default_rng(seed)) for side in sides)
-    return [pairs.paired_examples(noisy, goal, policy) for noisy, goal in zip(*cut, strict=True)]

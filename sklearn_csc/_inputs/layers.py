@@ -10,6 +10,7 @@ import numpy as np
 
 from .._learning.layers.banks import Bank, LayerPlan
 from .._ops.geometry import Shape, code_shape
+from .limits import check_spacing, check_weights
 from .parameters import check_agrees, is_sequence, per_layer
 from .reading import check_atoms_match, choose_atom_shape, read_atoms
 from .signals import Signals
@@ -146,6 +147,17 @@ def _plan_given(model: Any, signals: Signals, link: str | None) -> list[LayerPla
     return plans
 
 
+def _check_limits(plans: list[LayerPlan], signals: Signals, link: str | None) -> None:
+    n_inputs, way_out = signals.n_channels, "Lower n_components, atom_size or dilations."
+    for plan in plans:
+        widest = max(bank.dilation for bank in plan.banks)
+        check_spacing("stride", plan.stride, signals.largest_shape)
+        check_spacing("dilations", widest, signals.largest_shape)
+        extents = (widest * (size - 1) + 1 for size in plan.atom_shape)
+        check_weights((plan.n_atoms, n_inputs, *extents), way_out)
+        n_inputs = plan.n_atoms * (2 if link else 1)
+
+
 def plan_layers(model: Any, signals: Signals, recipe: Recipe, rng: np.random.Generator) -> Design:
     whiten = model.pursuit != "basis_pursuit" if model.whiten == "auto" else bool(model.whiten)
     is_auto = isinstance(model.n_components, str) and model.dictionaries is None
@@ -167,4 +179,5 @@ def plan_layers(model: Any, signals: Signals, recipe: Recipe, rng: np.random.Gen
         plans[0] = first._replace(banks=tuple(banks))
     if model.link not in ("auto", None) and len(plans) == 1:
         raise ValueError(f'link="{link}" has no effect on one layer. Give two in n_components.')
+    _check_limits(plans, signals, link)
     return Design(plans, link if len(plans) > 1 else None, whiten)

@@ -12,7 +12,8 @@ import numpy as np
 from .._ops.geometry import Shape
 
 _WAY_OUT = "Pass fewer samples at a time."
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS = Path("/sys/fs/cgroup")
+_CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # in versions 2 and 1
 
 
 @cache
@@ -21,8 +22,9 @@ def _memory_limit() -> float:
     limits = [math.inf]
     with suppress(AttributeError):  # Windows has no sysconf, and does not overcommit
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):
-        limits.append(int(_CONTAINER_LIMIT.read_text()))
+    for name in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int((_CGROUPS / name).read_text()))
     return min(limits)
 
 

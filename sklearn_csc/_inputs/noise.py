@@ -6,8 +6,9 @@ import numpy as np
 
 from .._models.noise.policy import NoisePolicy, typical_levels
 from .._ops.arrays import channels_back, channels_first
+from .containers import as_numbers
 from .parameters import check_values
-from .reading import as_numbers, check_finite
+from .reading import check_finite
 from .signals import BATCH_POSITIONS, Signals
 
 _POOLED_POSITIONS = 1 << 22  # more would not steady the level, which each sample then checks

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._models.restoring.optics import Optics
-from .reading import as_numbers, check_finite
+from .containers import as_numbers
+from .reading import check_finite
 from .signals import Signals
 
 _ZERO_SUM = 1e-6  # of the sum of the magnitudes

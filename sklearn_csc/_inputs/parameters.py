@@ -5,10 +5,13 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+from .limits import MAX_ATOMS
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,13 @@ def instance_of(kind: Any, description: str) -> Rule:
     return Rule(lambda value: isinstance(value, kind), description)
 
 
+def count_up_to(limit: int) -> Rule:
+    return Rule(
+        lambda value: _is_number(value, Integral) and 1 <= value <= limit,
+        f"an int from 1 to {limit:,}",
+    )
+
+
 def sequence_of(rule: Rule) -> Rule:
     return Rule(
         lambda value: is_sequence(value) and len(value) and all(map(rule.accepts, value)),
@@ -56,6 +66,7 @@ def sequence_of(rule: Rule) -> Rule:
 
 AUTO, NONE = one_of("auto"), one_of(None)
 COUNT = Rule(lambda value: _is_number(value, Integral) and value >= 1, "an int of at least 1")
+ATOM_COUNT = count_up_to(MAX_ATOMS)
 NONNEGATIVE = Rule(lambda value: _is_number(value, Real) and value >= 0, "a number of at least 0")
 POSITIVE = Rule(lambda value: _is_number(value, Real) and value > 0, "a number above 0")
 FRACTION = Rule(lambda value: _is_number(value, Real) and 0 <= value < 1, "a number in [0, 1)")
@@ -75,8 +86,8 @@ SIZE = COUNT | sequence_of(COUNT)
 
 SHARED_RULES = {
     "channel_axis": Rule(
-        lambda value: value is None or (_is_number(value, Integral) and value in (0, -1)),
-        "None, 0 or -1 (counted within one sample)",
+        lambda value: value is None or (_is_number(value, Integral) and -4 <= value < 4),
+        "None or an axis (counted within one sample)",
     ),
     "signal_shape": NONE | sequence_of(COUNT),
     "boundary": one_of("zero", "circular"),
@@ -121,10 +132,28 @@ def check_agrees(name: str, value: Any, found: Any, source: str) -> None:
         raise ValueError(f'{name}={value}, but {source} has {found}. Leave it at "auto".')
 
 
+def widen_integers(value: Any) -> Any:
+    """Sizes are multiplied, which overflows NumPy's narrow integers. Other values stay."""
+    if isinstance(value, list | tuple) and any(isinstance(entry, np.integer) for entry in value):
+        return type(value)(map(widen_integers, value))
+    return int(value) if isinstance(value, np.integer) else value
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return {name: entry.default for name, entry in inspect.signature(kind).parameters.items()}
+
+
+def default_parameters(model: Any) -> dict[str, Any]:
+    """Those of this package's own class, whatever a subclass adds or leaves out."""
+    kinds = type(model).__mro__
+    return _defaults(next(kind for kind in kinds if kind.__module__.startswith("sklearn_csc.")))
+
+
 def refuse_ignored(model: Any, names: Iterable[str], reason: str) -> None:
     """Raise if one of these parameters was set, although it would have no effect."""
-    defaults = inspect.signature(type(model)).parameters
+    defaults = default_parameters(model)
     for name in names:
         value = getattr(model, name)
-        if np.ndim(value) or value != defaults[name].default:
+        if np.ndim(value) or value != defaults[name]:
             raise ValueError(f"{name} has no effect {reason}. Leave it at its default.")

@@ -1,50 +1,19 @@
 """Validating whatever users hold as samples or as atoms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 
-from .._ops.arrays import as_floats, channels_first, compute_dtype
+from .._ops.arrays import as_floats, channels_back, channels_first
 from .._ops.geometry import Shape
+from .containers import as_numbers, is_sample_list
+from .limits import check_channels
 from .parameters import check_values
 from .signals import Signals
 
 _CHECK_VALUES = 1 << 22  # at a time, so that a memory map is never copied whole
-
-
-def is_sample_list(X: Any) -> bool:
-    """Whether ``X`` holds separate arrays, as opposed to being one array or one nested list."""
-    if isinstance(X, list | tuple):
-        has_arrays = any(hasattr(entry, "shape") and np.ndim(entry) for entry in X)
-        return has_arrays or len({len(entry) for entry in X if isinstance(entry, Sequence)}) > 1
-    if getattr(X, "ndim", None) == 1 and getattr(X, "dtype", None) == np.dtype(object):
-        return len(X) > 0 and all(np.ndim(entry) for entry in X)
-    return False
-
-
-def as_numbers(data: Any, name: str = "X", ensure_2d: bool = False) -> np.ndarray:
-    """A real array in the dtype that it came in. Masked entries become NaN."""
-    if sparse.issparse(data):
-        raise ValueError(f"{name} is sparse, but dense data is required. Use {name}.toarray().")
-    if np.ma.is_masked(data):
-        data = data.astype(compute_dtype(data.dtype)).filled(np.nan)
-    if np.isscalar(data) or data is None:
-        raise ValueError(f"{name} must be an array; got {data!r}.")
-    options = {"allow_nd": True, "ensure_all_finite": False, "input_name": name}
-    # For the many short samples of a list, scikit-learn's check would take longer than coding.
-    is_plain = type(data) is np.ndarray and data.dtype.kind in "biuf" and data.ndim > ensure_2d
-    array = data if is_plain and data.size else check_array(data, ensure_2d=ensure_2d, **options)
-    if array.dtype.kind == "O":
-        array = array.astype(np.float64)
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers; its dtype is {array.dtype}.")
-    if array.size == 0:
-        raise ValueError(f"{name} is empty: its shape is {array.shape}.")
-    return array
 
 
 def check_finite(array: np.ndarray, name: str = "X", nan_policy: str | None = None) -> None:
@@ -72,6 +41,14 @@ def _unflatten(rows: np.ndarray, signal_shape: Shape) -> np.ndarray:
     return rows.reshape(len(rows), *signal_shape)
 
 
+def check_channel_axis(channel_axis: int | None, n_axes: int) -> None:
+    if channel_axis is not None and not -n_axes <= channel_axis < n_axes:
+        raise ValueError(
+            f"channel_axis={channel_axis}, but a sample has {n_axes} axes. It is counted within "
+            "one sample."
+        )
+
+
 def read_signals(
     X: Any,
     channel_axis: int | None = None,
@@ -80,11 +57,12 @@ def read_signals(
     name: str = "X",
 ) -> Signals:
     """Validate ``X`` without copying it."""
+    X = list(X) if isinstance(X, Iterator) else X
     is_list = is_sample_list(X)
     if is_list:
         stacks = [as_numbers(sample, name)[None] for sample in X]
     else:
-        stacks = [as_numbers(X, name, ensure_2d=True)]
+        stacks = [as_numbers(X, name, has_samples=True)]
     if len({stack.ndim for stack in stacks}) > 1:
         raise ValueError(f"The samples in {name} differ in their number of axes.")
     for stack in stacks:
@@ -99,13 +77,25 @@ def read_signals(
             "spatial axes, but needs 1 to 3. Axis 0 of X counts samples, so pass one sample as "
             "[image]; check channel_axis, and give signal_shape for flattened samples."
         )
+    check_channel_axis(channel_axis, stacks[0].ndim - 1)
     stacks = [channels_first(stack, channel_axis) for stack in stacks]
     if len(counts := {stack.shape[1] for stack in stacks}) > 1:
         raise ValueError(
             f"The samples in {name} differ in their number of channels: {sorted(counts)}. "
             "Check channel_axis."
         )
+    check_channels(min(counts))
     return Signals(stacks, channel_axis, is_list, is_flat)
+
+
+def check_signal_shape(signals: Signals, signal_shape: Sequence[int]) -> None:
+    """Refuse training samples that contradict it. Later ones may have any size."""
+    shapes = {channels_back(stack, signals.channel_axis).shape[1:] for stack in signals.stacks}
+    if odd := shapes - {tuple(signal_shape)}:
+        raise ValueError(
+            f"signal_shape={signal_shape}, but X has a sample of shape {min(odd)}. It is needed "
+            "only for flattened samples."
+        )
 
 
 def refuse_unobserved(signals: Signals, or_channel: bool = False) -> None:
@@ -180,15 +170,15 @@ def read_atoms(atoms: Any, channel_axis: int | None, name: str) -> np.ndarray:
             f"{name} has shape {array.shape}. It must stack atoms along axis 0, each laid out "
             f"like a sample with channel_axis={channel_axis}."
         )
+    check_channel_axis(channel_axis, array.ndim - 1)
     if len(zero := np.flatnonzero(~array.reshape(len(array), -1).any(axis=1))):
         raise ValueError(f"Atom {zero[0]} of {name} is all zero. Remove it.")
     return np.array(channels_first(as_floats(array), channel_axis), order="C")
 
 
 def read_one_image(image: Any, channel_axis: int | None) -> Signals:
-    """Validate the argument of a function that takes one sample. Its last axis may be axis 2."""
+    """Validate the argument of a function that takes one sample."""
     array = as_numbers(image, "image")
-    channel_axis = -1 if channel_axis == array.ndim - 1 > 0 else channel_axis
     check_values({"channel_axis": channel_axis})
     if channel_axis is None and array.ndim == 3 and array.shape[2] in (3, 4):
         raise ValueError(

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+from .jit import VECTOR_BYTES
+
 _INT32 = ir.IntType(32)
 
 

@@ -11,7 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .simd import VECTOR_BYTES, Memory, Vector, emit_add, emit_multiply, emit_reduce, emit_splat
+from .jit import VECTOR_BYTES
+from .simd import Memory, Vector, emit_add, emit_multiply, emit_reduce, emit_splat
 
 # The accumulators fill three quarters of the registers: 32 with AVX-512, else 16.
 TILE_HEIGHT = 8 if VECTOR_BYTES == 64 else 4

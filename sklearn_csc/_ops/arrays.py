@@ -19,14 +19,14 @@ def channels_first(stack: np.ndarray, channel_axis: int | None) -> np.ndarray:
     """View a stack of samples or atoms as ``(n, C, *spatial)``."""
     if channel_axis is None:
         return stack[:, None]
-    return stack if channel_axis == 0 else np.moveaxis(stack, -1, 1)
+    return np.moveaxis(stack, channel_axis + (channel_axis >= 0), 1) if channel_axis else stack
 
 
 def channels_back(stack: np.ndarray, channel_axis: int | None) -> np.ndarray:
     """The inverse of `channels_first`."""
     if channel_axis is None:
         return stack[:, 0]
-    return stack if channel_axis == 0 else np.moveaxis(stack, 1, -1)
+    return np.moveaxis(stack, 1, channel_axis + (channel_axis >= 0)) if channel_axis else stack
 
 
 def _to_bytes(plane: np.ndarray, dtype: np.dtype) -> np.ndarray:

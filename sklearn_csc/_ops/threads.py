@@ -1,10 +1,10 @@
-"""Threads that share the work on one large sample."""
+"""Threads that share the work on one large sample, and stop together."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 Runner = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
@@ -17,36 +17,64 @@ def run_serially(function: Callable[[Any], Any], items: Iterable[Any]) -> list[A
     return [function(item) for item in items]
 
 
-def _run_on(
-    pool: ThreadPoolExecutor, n_helpers: int, function: Callable[[Any], Any], items: Iterable[Any]
-) -> list[Any]:
-    """The caller works too, and all take from one queue: a future for each item costs too much."""
-    queue = deque(enumerate(items))
-    results = [None] * len(queue)
+@dataclass
+class Brake:
+    """Stops the threads that share it, at their next item. Unlike an Event, it pickles."""
 
-    def work() -> None:
-        try:
-            while True:
-                try:
-                    index, item = queue.popleft()
-                except IndexError:
-                    return
-                results[index] = function(item)
-        finally:
-            queue.clear()  # an error or Ctrl-C stops the others
+    is_on: bool = False
 
-    helpers = [pool.submit(work) for _ in range(min(n_helpers, len(queue) - 1))]
-    work()
-    for helper in helpers:
-        helper.result()
-    return results
+
+class _Team:
+    """The caller works too, and all take from one queue: a future for each item costs too much.
+
+    A call from within an item finds the threads busy, and runs alone.
+    """
+
+    def __init__(self, pool: ThreadPoolExecutor, n_helpers: int, brake: Brake) -> None:
+        self._pool, self._n_idle, self._brake = pool, n_helpers, brake
+        self._errors: list[BaseException] = []  # the first is the cause, and stops the others
+
+    def __call__(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        def run_item(item: Any) -> Any:
+            if self._brake.is_on or self._errors:
+                raise CancelledError
+            return function(item)
+
+        if not self._n_idle:
+            return [run_item(item) for item in items]
+        if len(queue := deque(enumerate(items))) < 2:
+            return [run_item(item) for _, item in queue]
+        results = [None] * len(queue)
+
+        def work() -> None:
+            try:
+                while True:
+                    try:
+                        index, item = queue.popleft()
+                    except IndexError:
+                        return
+                    results[index] = run_item(item)
+            except BaseException as error:
+                self._errors.append(error)
+
+        n_helpers, self._n_idle = self._n_idle, 0
+        helpers = [self._pool.submit(work) for _ in range(min(n_helpers, len(results) - 1))]
+        work()
+        for helper in helpers:
+            helper.result()
+        self._n_idle = n_helpers
+        if self._errors:
+            raise self._errors[0]
+        return results
 
 
 @contextmanager
-def thread_runner(n_threads: int) -> Iterator[Runner]:
+def thread_runner(n_threads: int, brake: Brake | None = None) -> Iterator[Runner]:
     """An ordered map over threads. joblib polls every 10 ms, longer than most of these calls."""
-    if n_threads == 1:
-        yield run_serially
-        return
-    with ThreadPoolExecutor(n_threads - 1) as pool:
-        yield partial(_run_on, pool, n_threads - 1)
+    brake = brake or Brake()
+    with ThreadPoolExecutor(max(n_threads - 1, 1)) as pool:
+        try:
+            yield _Team(pool, n_threads - 1, brake)
+        except KeyboardInterrupt:
+            brake.is_on = True
+            raise

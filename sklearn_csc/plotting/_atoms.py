@@ -8,8 +8,8 @@ import numpy as np
 from .._estimators.base import SignalEstimator
 from .._estimators.denoiser import GradientFlowDenoiser
 from .._estimators.layered_base import LayeredEstimator
+from .._inputs.containers import as_numbers
 from .._inputs.parameters import COUNT, NONE, check_values
-from .._inputs.reading import as_numbers
 from .._ops.arrays import channels_first
 from ..theory import effective_dictionary
 from ._panels import check_has, check_index, draw_image, get_axes, time_label
@@ -28,7 +28,7 @@ class AtomsDisplay:
     ----------
     atoms : array-like of shape (n_atoms, *atom)
         Each laid out like a sample.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one atom.
 
     Attributes
@@ -115,7 +115,7 @@ def _atoms_of(estimator: Any, layer: int, limit: int | None) -> tuple[np.ndarray
         check_has(inner, name, AtomsDisplay)
         shape = list(estimator.patch_shape_)
         if channel_axis is not None:
-            shape.insert(0 if channel_axis == 0 else len(shape), estimator.n_channels_)
+            shape.insert(channel_axis % (len(shape) + 1), estimator.n_channels_)
         banks = [np.reshape(getattr(inner, name), (-1, *shape))]
     else:
         check_has(estimator, "components_", AtomsDisplay)

@@ -67,7 +67,7 @@ class CodesDisplay:
         Its code maps.
     stride : int, default=1
         The signal's entries between neighbouring codes.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the signal's channels.
 
     Attributes
@@ -162,7 +162,7 @@ class EventsDisplay:
         One sample.
     events : Bunch or DataFrame
         Its ``atom``, ``position`` and ``amplitude``, as ``find_events`` gives them.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the signal's channels. A recording's channels each get their own scale, and
         each event is marked on the one where it stands out most.
     sampling_rate : float or None, default=None

@@ -93,7 +93,7 @@ class FlowDisplay:
         The sample before the first step and after each.
     energies : array-like of shape (n_iterates,)
         The energy of each.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one iterate.
 
     Attributes

@@ -72,7 +72,7 @@ class BeforeAfterDisplay:
     ----------
     before, after : array-like
         One sample each.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels.
 
     Attributes

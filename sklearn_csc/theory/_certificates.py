@@ -64,7 +64,7 @@ def certify_uniqueness(
     codes : array, CodeProfile, int, or a list with one for each layer
         The true code maps of one sample or of several, bounds on them, or a stripe sparsity λ.
         Bounds assume an input at least twice as large as the atoms.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one atom of the first layer. An estimator has its own.
     stride : int or sequence, default=1
         One value for all layers, or one entry for each. An estimator has its own.
@@ -96,7 +96,7 @@ def certify_stability(
         Bounds assume an input at least twice as large as the atoms.
     noise : float or array, default=0.0
         A bound on ``‖E‖₂``, or the noise ``E`` itself, laid out like one sample or several.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one atom of the first layer. An estimator has its own.
     stride : int or sequence, default=1
         One value for all layers, or one entry for each. An estimator has its own.
@@ -142,7 +142,7 @@ def certify_thresholding(
     beta : float, sequence of float, "auto" or None, default=None
         The absolute values to check. ``"auto"`` chooses admissible ones. None is the estimator's
         own if it runs this pursuit, and otherwise ``"auto"``.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one atom of the first layer. An estimator has its own.
     stride : int or sequence, default=1
         One value for all layers, or one entry for each. An estimator has its own.
@@ -191,7 +191,7 @@ def certify_basis_pursuit(
     beta : float, sequence of float, "auto" or None, default=None
         The absolute values to check. ``"auto"`` chooses admissible ones. None is the estimator's
         own if it runs this pursuit, and otherwise ``"auto"``.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one atom of the first layer. An estimator has its own.
     stride : int or sequence, default=1
         One value for all layers, or one entry for each. An estimator has its own.

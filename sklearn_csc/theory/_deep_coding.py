@@ -151,7 +151,7 @@ def solve_dcp(
         ``λ``: one value for all layers, or one for each.
     max_error : float or sequence of float, default=0.0
         ``ε₀`` for each sample, with the others 0; or ``[ε₀, …, ε_{K−1}]``.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one sample. An estimator has its own.
     stride : int or sequence, default=1
         One value for all layers, or one entry for each. An estimator has its own.

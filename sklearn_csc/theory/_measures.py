@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._inputs import parameters as rules
-from .._inputs.reading import as_numbers, check_finite, read_atoms
+from .._inputs.containers import as_numbers
+from .._inputs.reading import check_finite, read_atoms
 from .._ops.arrays import channels_back
 from .._ops.convolution import synthesise, unit_norm
 from .._ops.geometry import Shape, stripe_shape
@@ -77,7 +78,7 @@ def mutual_coherence(
     ----------
     dictionary : array-like of shape (n_components, *atom)
         Atoms laid out like a sample. They are scaled to unit norm.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels within one atom: 0 for the deeper layers of a model.
     stride : int or tuple of int, default=1
         The step between code positions.
@@ -171,7 +172,7 @@ def effective_dictionary(
     dictionaries : list of arrays, or a fitted estimator
         The first is laid out like a sample, and later ones are (K_i, K_{i-1}, *atom). Pass the
         first ``i`` for layer ``i``.
-    channel_axis : {None, 0, -1}, default=None
+    channel_axis : int or None, default=None
         The axis of the channels, within one atom of the first layer.
     stride : int or sequence, default=1
         One value for all layers, or one entry for each.

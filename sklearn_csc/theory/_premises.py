@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs import parameters as rules
-from .._inputs.reading import as_numbers, check_finite
+from .._inputs.containers import as_numbers
+from .._inputs.reading import check_finite
 from .._ops.arrays import channels_first
 from .._ops.convolution import synthesise, unit_norm
 from .._ops.geometry import Shape, stripe_shape

@@ -289,3 +289,19 @@ def test_edges_are_denoised_without_a_rim():
 def test_denoise_names_the_cause(image, options, cause):
     with pytest.raises(ValueError, match=cause):
         denoise(image, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "noise_std"), [((400,), "auto"), ((24, 24), 1.0), ((9, 9, 9), "auto")]
+)
+def test_many_channels_share_one_small_flow(shape, noise_std, rng):
+    sources = smooth_images(rng, 9, *shape).reshape(3, 3, *shape) / 50
+    clean = np.einsum("cs,ns...->nc...", rng.standard_normal((40, 3)), sources)
+    X = clean + rng.standard_normal(clean.shape)
+    model = GradientFlowDenoiser(noise_std=noise_std, max_iter=60, channel_axis=0, random_state=0)
+    denoised = model.fit(X).partial_fit(X).transform(X)
+    assert model.components_.shape[2] == 1
+    # Knowing the three sources' subspace, and nothing else, would leave 0.27.
+    assert np.std(denoised - clean) < 0.35
+    assert_allclose(model.transform(X[1:2])[0], denoised[1], atol=1e-4)
+    assert model.energy(X).shape == (3,)

@@ -1,16 +1,19 @@
-"""Planning how flows that know one or three channels serve images with any number of them.
+"""Planning how flows that know one or three channels serve samples with any number of them.
 
 Three channels that share their edges are a colour photo. Other close relatives, such as the bands
 of a spectrum, become their principal components. All the rest are denoised one at a time, so that
 nothing of one shows in another.
 """
 
+import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from ..._ops.geometry import per_channel
 from ..._ops.patches import spread_patches
 from ..noise.model import Noise, measure_noise
 from ..noise.patches import MAD_TO_STD, standardise
@@ -18,10 +21,12 @@ from ..noise.policy import NoisePolicy, Prepared, value_range
 from .running import Job, Workload, make_jobs
 from .weights import Flow
 
-_BLOCK, _MAX_BLOCKS = 16, 1024  # a block holds four scales; the limit bounds the cost
+_BLOCK = 16  # positions across, which hold four scales
+_MAX_POSITIONS, _MAX_VALUES = 1 << 18, 1 << 23  # that are looked at
 _COLOUR_LINK, _BAND_LINK = 0.65, 0.9  # correlations of the channels' detail; photos exceed 0.8
 _MIN_SIGNAL, _CHANCE_ERRORS = 0.3, 5.0  # a share of the detail's variance, and standard errors
 _ALIKE_COLOURS = 1.2  # the ratio of their levels
+_JOB_POSITIONS = 1 << 16  # small components share a job
 _COPY = 1e-3  # the power of the second principal component, over that of the first
 _MIN_BANDS = 8  # from this many on, the other bands predict a band's signal
 _NOISE_FREE, _NOISE_FREE_OF_RANGE = 0.1, 0.005  # of channel 0's noise, and of its own range
@@ -30,17 +35,21 @@ Groups = tuple[tuple[int, ...], ...]
 
 
 def _details(signals: np.ndarray) -> list[np.ndarray]:
-    """Differences of neighbouring means over 1, 2, 4 and 8 pixels, as ``(n, C, values)``."""
+    """Diagonal differences of means over 1, 2, 4 and 8 positions, as ``(n, C, values)``.
+
+    White noise has the same level in all of them.
+    """
     shape = tuple(min(_BLOCK, length) for length in signals.shape[2:])
-    blocks = np.moveaxis(spread_patches(signals, shape, _MAX_BLOCKS, _BLOCK // 2), 2, 1)
+    n_blocks = min(_MAX_POSITIONS, _MAX_VALUES // signals.shape[1]) // math.prod(shape)
+    blocks = np.moveaxis(spread_patches(signals, shape, max(n_blocks, 1), _BLOCK // 2), 2, 1)
     blocks, _, units = standardise(blocks)
-    blocks, details = blocks * (units / (units.max() or 1))[..., None, None, None], []
+    blocks, details = blocks * per_channel(units / (units.max() or 1), blocks), []
     while min(blocks.shape[3:]) > 1:
-        rows, columns = (length // 2 for length in blocks.shape[3:])
-        corners = [blocks[..., i::2, j::2][..., :rows, :columns] for i in (0, 1) for j in (0, 1)]
-        across = np.stack([corners[0] - corners[3], corners[1] - corners[2]], axis=2)
+        halves = [[slice(first, n // 2 * 2, 2) for first in (0, 1)] for n in blocks.shape[3:]]
+        corners = [blocks[..., *corner] for corner in itertools.product(*halves)]
+        across = np.stack([corners[i] - corners[-1 - i] for i in range(len(corners) // 2)], axis=2)
         details.append(across.reshape(*blocks.shape[:2], -1))
-        blocks = np.mean(corners, axis=0)
+        blocks = np.sum(corners, axis=0) / len(corners) ** 0.5
     return details
 
 
@@ -53,7 +62,7 @@ def _likeness(details: list[np.ndarray]) -> np.ndarray:
         variances = products.diagonal(axis1=1, axis2=2)
         # Few values correlate by chance, and then the correction must not magnify that.
         least = max(_MIN_SIGNAL, _CHANCE_ERRORS / detail.shape[-1] ** 0.5)
-        signal = np.maximum(variances - finest / 4**scale * (scale > 0), least * variances)
+        signal = np.maximum(variances - finest * (scale > 0), least * variances)
         norms = np.sqrt(np.where(signal > 0, signal, np.inf))
         correlations.append(products / norms[:, None] / norms[..., None])
     return np.max(correlations, axis=0)
@@ -84,7 +93,7 @@ def _principal_axes(detail: list[np.ndarray], std: np.ndarray, use_regression: b
         ridge = 1e-9 * np.diag(scatter.diagonal())
         weights = np.sqrt(np.linalg.inv(scatter + ridge).diagonal())
         weights /= weights.min()
-    values = np.hstack([2**scale * part for scale, part in enumerate(detail)]) * weights[:, None]
+    values = np.hstack(detail) * weights[:, None]
     return np.linalg.eigh(values @ values.T)[1].T[::-1] * weights
 
 
@@ -100,15 +109,15 @@ def _is_noise_free(batch: Prepared, policy: NoisePolicy) -> np.ndarray:
     return is_faint & (level < _NOISE_FREE * policy.select([0]).assess(first).std[:, 0])
 
 
-def _kind(channels: list[int]) -> str:
-    return "colour" if len(channels) == 3 else "grey"
+def _kind(n_channels: int) -> str:
+    return "colour" if n_channels == 3 else "grey"
 
 
 def _jobs(
     flows: Mapping[str, Flow], noise: Noise, rows: list[int], channels: list[int]
 ) -> Iterator[Job]:
     """White Gaussian noise has weights of its own, which do better on it than the blind ones."""
-    name = _kind(channels)
+    name = _kind(len(channels))
     for job in make_jobs(flows[name], noise, rows, channels):
         yield job if job.traits.is_plain else job._replace(flow=flows[f"{name}_blind"])
 
@@ -124,12 +133,22 @@ def _are_copies(details: list[np.ndarray], rows: list[int], channels: list[int])
     return flags
 
 
-def _component_policy(policy: NoisePolicy, axis: np.ndarray, are_copies: bool) -> NoisePolicy:
-    if policy.given is None:
-        return NoisePolicy(None)
-    if are_copies:
-        return NoisePolicy(np.abs(np.tensordot(axis, policy.given, 1))[None])
-    return NoisePolicy(np.sqrt(np.tensordot(axis**2, policy.given**2, 1))[None])
+def _component_noise(
+    components: np.ndarray, axes: np.ndarray, given: np.ndarray | None, are_copies: bool
+) -> Noise:
+    """Of ``(m, 1, *spatial)`` mixtures of channels whose levels may be given."""
+    if given is None:
+        return NoisePolicy(None).assess(Prepared(components, None))
+    levels = (
+        np.abs(np.tensordot(axes, given, 1))
+        if are_copies
+        else np.tensordot(axes**2, given**2, 1) ** 0.5
+    )
+    pairs = zip(levels[:, None], components[:, None], strict=True)
+    std, traits = zip(
+        *(NoisePolicy(own).assess(Prepared(x, None)) for own, x in pairs), strict=True
+    )
+    return Noise(np.concatenate(std), [own for [own] in traits])
 
 
 def _group_jobs(
@@ -146,18 +165,22 @@ def _group_jobs(
     noise, are_copies = policy.assess(part), _are_copies(details, rows, channels)
     # Dividing colours by unlike levels would show the flow a photo in false colours.
     is_direct = noise.std.max(axis=1) <= _ALIKE_COLOURS * noise.std.min(axis=1)
-    is_direct &= ~are_copies & (len(channels) in (1, 3))
-    yield from _jobs(flows, noise._replace(std=noise.std * is_direct[:, None]), rows, channels)
+    is_direct &= ~are_copies & (len(channels) == 1 or (len(channels) == 3 and "colour" in flows))
+    if is_direct.any():
+        yield from _jobs(flows, noise._replace(std=noise.std * is_direct[:, None]), rows, channels)
     for index in np.flatnonzero(~is_direct & noise.std.any(axis=1)):
         row, std = rows[index], noise.std[index]
         std = np.where(std > 0, std, std[std > 0].min())
         use_regression = policy.given is None and not are_copies[index]
         axes = _principal_axes([detail[row, channels] for detail in details], std, use_regression)
         basis[row][np.ix_(channels, channels)] = axes
-        for channel, axis in zip(channels[: 1 if are_copies[index] else None], axes, strict=False):
-            component = Prepared(np.tensordot(axis, part.signals[index], 1)[None, None], None)
-            found = _component_policy(policy, axis, are_copies[index]).assess(component)
-            yield from _jobs(flows, found, [row], [channel])
+        step = max(1, _JOB_POSITIONS // part.signals[0, 0].size)
+        noisy = range(1 if are_copies[index] else len(channels))
+        for some in (list(noisy[first : first + step]) for first in noisy[::step]):
+            components = np.tensordot(axes[some], part.signals[index], 1)[:, None]
+            found = _component_noise(components, axes[some], policy.given, are_copies[index])
+            for job in _jobs(flows, found, [channels[number] for number in some], [0]):
+                yield job._replace(rows=[row], channels=job.rows)
 
 
 def _relations(signals: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -167,10 +190,14 @@ def _relations(signals: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     return details, _likeness(details) if details else np.zeros((n_samples, n_channels, n_channels))
 
 
-class ShippedFlows(NamedTuple):
-    """The `Flows` for images with any number of channels."""
+class ChannelFlows(NamedTuple):
+    """The `Flows` for samples with any number of channels."""
 
-    flows: Mapping[str, Flow]
+    flows: Mapping[str, Flow]  # by the names of the shipped ones
+
+    @classmethod
+    def of_one(cls, flow: Flow) -> "ChannelFlows":
+        return cls({"grey": flow, "grey_blind": flow})
 
     def assign(self, batch: Prepared, policy: NoisePolicy) -> Workload:
         details, likeness = _relations(batch.signals)
@@ -187,9 +214,11 @@ class ShippedFlows(NamedTuple):
         together = (tuple(range(sample.signals.shape[1])),)
         return self._workload(sample, policy, _relations(sample.signals)[0], {together: [0]})
 
-    def finishing(self, workload: Workload) -> Workload:
+    def finishing(self, workload: Workload) -> Workload | None:
+        if "grey_finishing" not in self.flows:
+            return None
         jobs = [
-            job._replace(flow=self.flows[f"{_kind(job.channels)}_finishing"])
+            job._replace(flow=self.flows[f"{_kind(job.flow.n_channels)}_finishing"])
             for job in workload.jobs
         ]
         return workload._replace(jobs=jobs)

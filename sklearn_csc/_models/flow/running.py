@@ -25,19 +25,23 @@ _PROBE = 0.05  # noise levels: small beside the noise, and large beside rounding
 
 
 class Job(NamedTuple):
-    """Samples and channels that go through one flow together."""
+    """Samples and channels that go through one flow together.
+
+    For a flow of one channel, several channels of one sample count as so many samples.
+    """
 
     flow: Flow
     rows: list[int]
     channels: list[int]
-    std: np.ndarray  # (rows, channels)
+    std: np.ndarray  # (n, C), as the flow counts them
     traits: Traits
 
     def take(self, signals: np.ndarray) -> np.ndarray:
-        return signals[np.ix_(self.rows, self.channels)]
+        own = signals[np.ix_(self.rows, self.channels)]
+        return own.reshape(*self.std.shape, *own.shape[2:])
 
     def put(self, signals: np.ndarray, own: np.ndarray) -> None:
-        signals[np.ix_(self.rows, self.channels)] = own
+        signals[np.ix_(self.rows, self.channels)] = own.reshape(len(self.rows), -1, *own.shape[2:])
 
     def conditions(self, box: tuple[slice, ...], strength: float, dtype: np.dtype) -> Conditions:
         """For a box that starts at even positions."""
@@ -232,7 +236,8 @@ class BatchDenoiser(NamedTuple):
         sums = np.zeros(len(pair[0]))
         for job, landscape, state in self._landscapes(pair, run)[1]:
             scale = np.square(job.std * self.strength).mean(axis=1)
-            sums[job.rows] += scale * landscape.energies(state, step, np.arange(len(state)))
+            own = scale * landscape.energies(state, step, np.arange(len(state)))
+            sums[job.rows] += own.reshape(len(job.rows), -1).sum(axis=1)
         return sums
 
     def gradients(self, pair: Sequence[np.ndarray], run: Runner, step: int) -> np.ndarray:

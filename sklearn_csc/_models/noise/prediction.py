@@ -5,18 +5,22 @@ across a gap, where a flow that has learned only to denoise fades out. Smooth fi
 for events, beside which a steady tone is taken for hum.
 """
 
+import itertools
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg, ndimage, signal
 
 from ..._ops.blocks import bridge_gaps
+from ..._ops.tiles import split_tiles
 from ..._problem.solvers import conjugate_gradients
 from .patches import standardise
 
 _ORDER, _VALUES_PER_TAP = 48, 12
-_LEARNED_FROM = 1 << 17  # positions
+_TILE_VALUES, _LEAST_TILE, _HALO = 1 << 17, 1 << 13, 512  # each tile has its own predictors
 _PASSES = 3  # each learns from the gaps as the last one filled them
 _EFFORT = 25, 1e-2  # the most steps of conjugate gradients, and their tolerance
+_ROUNDING = 1e-12
 _RIDGE, _APART = 1e-7, 1e-3  # relative: on a channel's power, and on that of its errors
 
 
@@ -34,6 +38,7 @@ def _factorise(taps: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         np.flatnonzero(gaps),
         np.append(np.correlate(taps, taps, "full")[len(taps) - 1 :], 0),
     )
+    lags[0] *= 1 + _ROUNDING
     ahead = sliding_window_view(np.append(places, [2 * len(gaps)] * len(taps)), len(taps))
     return linalg.cholesky_banded(lags.take(ahead[:-1].T - places, mode="clip"), lower=True)
 
@@ -41,10 +46,8 @@ def _factorise(taps: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 def _improve(lines: np.ndarray, missing: np.ndarray, order: int) -> None:
     """Give the gaps the values that leave the least errors of prediction."""
     lines -= (means := lines.mean(axis=1, keepdims=True))
-    start = max(min(missing.any(axis=0).argmax(), lines.shape[1] - _LEARNED_FROM), 0)
-    seen = lines[:, start : start + _LEARNED_FROM]
-    filters = np.array([_error_filter(line, order) for line in seen])
-    errors = signal.fftconvolve(seen, filters, "valid", axes=1)
+    filters = np.array([_error_filter(line, order) for line in lines])
+    errors = signal.oaconvolve(lines, filters, "valid", axes=1)
     scatter = errors @ errors.T
     shrinkage = _APART + len(lines) / errors.shape[1]
     precision = np.linalg.inv(scatter + np.diag(shrinkage * scatter.diagonal() + 1e-30))
@@ -77,12 +80,17 @@ def _improve(lines: np.ndarray, missing: np.ndarray, order: int) -> None:
 def predict_gaps(signals: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """A copy of ``(n, C, T)`` recordings, with other values in their gaps."""
     filled = bridge_gaps(signals, missing)
-    for row in np.flatnonzero(missing.any(axis=(1, 2))):
-        n_seen = np.count_nonzero(~missing[row], axis=1).min()
-        if order := min(_ORDER, n_seen // _VALUES_PER_TAP):
-            planes, origins, units = standardise(filled[row : row + 1])
+    limit = max(_TILE_VALUES // signals.shape[1], _LEAST_TILE)
+    for row, tile in itertools.product(
+        range(len(filled)), split_tiles(filled.shape[2:], limit, _HALO)
+    ):
+        part, gaps = (tile.take(array[row : row + 1]) for array in (filled, missing))
+        order = min(_ORDER, np.count_nonzero(~gaps, axis=2).min() // _VALUES_PER_TAP)
+        if order and gaps.any():
+            planes, origins, units = standardise(part)
             lines = planes[0].astype(float)
             for _ in range(_PASSES):
-                _improve(lines, missing[row], order)
-            np.copyto(filled[row], origins.T + units.T * lines, where=missing[row])
+                _improve(lines, gaps[0], order)
+            own = (..., tile.kept[0])
+            np.copyto(part[own], (origins.T + units.T * lines)[own], where=gaps[own])
     return filled

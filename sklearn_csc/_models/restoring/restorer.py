@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._ops.arrays import compute_dtype
 from ..._ops.geometry import per_channel
-from ..._ops.threads import Runner, run_serially
+from ..._ops.threads import Runner
 from ..._ops.tiles import Box, Tile, split_tiles
 from ..flow.running import BatchDenoiser, stein_terms, tile_positions
 from ..noise.policy import Prepared
@@ -106,9 +106,8 @@ class BatchRestorer(NamedTuple):
         families = find_families(denoiser, prepared, self.optics, run)
         gaps = prepared.gaps if self.optics.is_clear else None
         jobs = [(family, tile) for family in families for tile in self._tiles(family, gaps)]
-        outer, inner = (run, run_serially) if len(jobs) > 1 else (run_serially, run)
-        outer = outer if self.watch is None else self.watch(outer)
-        outer(lambda job: work(job[0], job[1], inner), jobs)
+        outer = run if self.watch is None else self.watch(run)
+        outer(lambda job: work(job[0], job[1], run), jobs)
 
     def _tiles(self, family: Family, gaps: np.ndarray | None) -> list[Tile]:
         """All of them, or those that hold the gaps."""
