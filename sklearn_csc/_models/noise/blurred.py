@@ -9,6 +9,8 @@ from .patches import is_large, standardise
 
 _CURVATURE = np.array([1, -2, 1]) / 6**0.5  # keeps the level of white noise
 _MAX_LEAK = 0.02  # the share of the scene's power at the finest frequencies that may get through
+_MEDIAN_SHARE = 0.88  # of the mean, among blocks of noise
+_RARE, _FAR = 0.995, 30  # in noise, that quantile is about ten times the median
 _BLOCK_VALUES, _MAX_BLOCKS = 16, 1 << 16  # the least in a block; the most that are fitted
 
 
@@ -33,10 +35,16 @@ def shown_variance(
     squares = np.square(_finest(plane, psf))
     if missing is not None:
         squares[ndimage.maximum_filter(missing, 3, axes=range(2, plane.ndim))] = np.nan
-    means, size = plane, 1
+    pairs = squares = pair_means(squares)
+    means, size = pair_means(plane), 1 << psf.ndim
     while size < _BLOCK_VALUES or means.size > _MAX_BLOCKS:
         squares, means, size = pair_means(squares), pair_means(means), size << psf.ndim
     if (known := squares > 0).sum() < _BLOCK_VALUES:
         return None
-    curve = fit_curve(squares[known], means[known], overlap=1, robust=False)
-    return variance_map(Level(1.0, curve, None, known, True), plane) * (unit.item() / std) ** 2
+    # By medians, since a psf that is a little too wide lets the brightest points through.
+    curve = fit_curve(squares[known] / _MEDIAN_SHARE, means[known], overlap=1, robust=True)
+    shown = np.asarray(variance_map(Level(1.0, curve, None, known, True), plane))
+    ratios = (pairs[0, 0] / shown)[pairs[0, 0] > 0]
+    usual, rare = np.quantile(ratios[:: len(ratios) // _MAX_BLOCKS | 1], [0.5, _RARE])
+    # Heavy tails are the scene's own points, which a higher level would erase.
+    return shown * (unit.item() / std) ** 2 if rare < _FAR * usual else None

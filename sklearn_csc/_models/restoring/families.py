@@ -4,26 +4,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
-from ..._ops.geometry import per_channel, spatial_axes
-from ..._ops.pyramid import pair_means
+from ..._ops.geometry import per_channel
 from ..._ops.threads import Runner
 from ..._ops.tiles import Box, Tile
 from ..flow.running import BatchDenoiser
-from ..noise.blurred import shown_variance
 from ..noise.model import Traits
 from ..noise.patches import standardise
 from ..noise.policy import NoisePolicy, Prepared
+from .levels import as_white
 from .optics import Optics
 from .rounds import Evidence, Priors
 from .schedule import Schedule, plan_rounds
 
-_QUIETEST = 0.1  # of the typical variance; trusting a place more than that gains nothing
-_CLEARLY_MORE = 1.3  # a smaller excess of variance is chance, or a little of the scene
-_UNREMOVED, _LEFT = 1.25, 0.3  # of what the denoiser removes: the noise before it, and after
 _MILD = 0.25  # a clarity, above which the rounds leave nothing to finish
-_QUIET_SHARE, _UNEVEN = 0.1, 2.5  # of the places; and how much more power noise may have elsewhere
 _MIN_SATURATED = 8  # pairs of neighbours; fewer are the tips of the noise
 
 
@@ -61,45 +55,6 @@ class Family(NamedTuple):
         return values * per_channel(self.units, values) + per_channel(self.origins, values)
 
 
-def _noise_shares(removed: np.ndarray) -> np.ndarray:
-    """Noise is everywhere, so what a denoiser takes only from some places is texture."""
-    powers = np.square(removed).mean(axis=1, keepdims=True)
-    powers = ndimage.uniform_filter(powers, 9, axes=spatial_axes(powers))
-    sampled = powers.flat[:: powers.size >> 16 | 1]
-    if not len(sampled := sampled[sampled > 1e-6 * sampled.max()]):
-        return powers
-    limit = _UNEVEN * np.quantile(sampled, _QUIET_SHARE)
-    return limit / np.maximum(powers, limit)
-
-
-def _as_white(
-    denoiser: BatchDenoiser, part: Prepared, optics: Optics, run: Runner
-) -> tuple[Prepared, np.ndarray, np.ndarray | None]:
-    """Signals with the ``(1, C)`` level of white noise that stands for theirs, and its map."""
-    std, [traits] = denoiser.policy.assess(part)
-    variances = traits.variance
-    if variances is not None:
-        variances = np.where(variances > 0, np.maximum(variances, _QUIETEST), np.float32(1))
-    if traits.mixture is not None and not optics.is_clear:
-        # Blurred noise and a soft scene look alike, and the denoiser is the better judge.
-        [denoised] = denoiser._replace(strength=1.0).last_iterates(part, run)
-        removed = (part.signals - denoised) / per_channel(np.where(std > 0, std, 1), denoised)
-        if optics.psf.size == 1:
-            removed *= _noise_shares(removed)
-            part = part._replace(signals=part.signals - removed * per_channel(std, removed))
-        squares = pair_means(np.square(removed)) / (1 if variances is None else variances)
-        std = std * np.sqrt(squares.reshape(*std.shape, -1).mean(axis=-1))
-        std *= _LEFT if optics.psf.size == 1 else _UNREMOVED
-    for channel in np.flatnonzero(std).tolist() if denoiser.policy.given is None else []:
-        plane = part.select([0], [channel])
-        shown = shown_variance(plane.signals, plane.missing, optics.psf, std[0, channel])
-        if shown is not None:
-            if variances is None:
-                variances = np.ones((std.size, *shown.shape), np.float32)
-            np.copyto(variances[channel], shown, where=shown > _CLEARLY_MORE * variances[channel])
-    return part, std, variances
-
-
 def _ceilings(values: np.ndarray, missing: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Noise would part values that are all the greatest, unless the sensor has cut them off."""
     tops = values.reshape(*noise.shape, -1).max(axis=-1)
@@ -115,7 +70,7 @@ def _pose(
     optics: Optics,
     run: Runner,
 ) -> Family:
-    part, std, variances = _as_white(denoiser, part, optics, run)
+    part, std, variances = as_white(denoiser, part, optics, run)
     missing = np.broadcast_to(False, part.signals.shape) if part.missing is None else part.missing
     # One unit for all, so that the channels' levels can be compared.
     values, origins, spans = standardise(part.signals)

@@ -36,6 +36,14 @@ class Optics(NamedTuple):
         return Blur(self.psf.astype(np.float32), self.block, shape)
 
     @property
+    def coarse_psf(self) -> np.ndarray:
+        """About the same blur, on the signals' grid."""
+        sums = self.psf
+        for axis, size in enumerate(sums.shape):
+            sums = np.add.reduceat(sums, np.arange(0, size, self.block), axis)
+        return sums
+
+    @property
     def widths(self) -> np.ndarray:
         """The blur's standard deviation along each axis, in positions of the signals."""
         places, weights = (

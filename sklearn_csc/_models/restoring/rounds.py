@@ -14,6 +14,7 @@ from ..flow.running import Workload, flow_changes
 from .schedule import Schedule
 
 FINISHING_WEIGHT = 0.6  # the finishing flows were trained with it
+_UNDERSHOOT = 0.15  # of the range of the values
 _BEFORE_LAST = 0.4  # that round's share in the result
 _RUNAWAY, _RUNAWAY_HALVINGS = 12.0, 3  # times the noise's variance, over blocks of 8 to a side
 
@@ -25,6 +26,14 @@ class Evidence(NamedTuple):
     observed: np.ndarray
     variances: np.ndarray  # of the noise
     saturated: np.ndarray  # these tell only that the truth is no lower
+
+    def floor(self) -> np.ndarray:
+        """A clipped light could be anywhere, if dark ringing were free to cancel its blur."""
+        axes = spatial_axes(self.values)
+        low, high = self.values.min(axes, keepdims=True), self.values.max(axes, keepdims=True)
+        return np.where(
+            self.saturated.any(axes, keepdims=True), low - _UNDERSHOOT * (high - low), -np.inf
+        )
 
     def pull(self, blur: Blur, scene: np.ndarray, weight: float) -> np.ndarray:
         """The scene, moved towards the values as far as their noise allows."""
@@ -70,6 +79,7 @@ def restore_scene(
     """The whole scene after the last steps of the last round's flow."""
     scene = _first_guess(evidence.values, blur)
     removed, levels = np.zeros_like(scene), schedule.levels.tolist()
+    floor = evidence.floor()
     for number, (level, weight) in enumerate(zip(levels, schedule.weights, strict=True)):
         removed *= schedule.memory * level / levels[number - 1]
         noisy = evidence.pull(blur, scene - removed, weight / level**2) + removed
@@ -79,6 +89,7 @@ def restore_scene(
         )
         changes = [np.flip(change, axes) for change in mirrored]
         _undo_runaways(changes[-1], level)
+        np.maximum(changes[-1], floor - noisy, out=changes[-1])
         before, scene, removed = scene, noisy + changes[-1], -changes[-1]
     scene += _BEFORE_LAST * (before - scene)
     if priors.finish is not None:

@@ -9,6 +9,7 @@ from scipy import ndimage
 from .optics import Optics
 
 _DETAIL = 4.0  # positions: the contrast is that of what is finer, or of what the blur takes
+_MEAN_TO_RMS = 1.3
 _LEAST_NOISE = 2e-3  # of the contrast; under a blur, less would ask more than float32 holds
 _NOISE_FREE_LEVEL = 0.3  # of the contrast
 _ALIKE = 5.0  # the ratio of levels within which related channels are in one unit
@@ -48,7 +49,13 @@ def _contrast(plane: np.ndarray, observed: np.ndarray, optics: Optics) -> tuple[
         sizes = np.rint(np.maximum(_DETAIL, 2 * optics.widths) * 6**0.5).astype(int) | 1
         smooth = ndimage.uniform_filter(smooth, sizes)
     detail = np.abs(np.subtract(plane, smooth, out=smooth), out=smooth)
-    return 1.3 * detail.sum(where=observed, dtype=float) / max(observed.sum(), 1), detail.max()
+    sampled = slice(None, None, detail.size >> 18 | 1)
+    seen = detail.flat[sampled][observed.flat[sampled]]
+    # One bright star must not raise the level at which the faint ones are judged.
+    usual = (
+        np.minimum(seen, np.quantile(seen, 0.99) or np.inf).mean(dtype=float) if len(seen) else 0
+    )
+    return _MEAN_TO_RMS * usual, detail.max()
 
 
 def _loneliness(missing: np.ndarray) -> float:
