@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from .._inputs import parameters as rules
 from .._inputs.memory import allocate, check_fits
@@ -241,7 +242,8 @@ def _fit_estimator(
     if is_ours and patches.ndim == 5:  # small volumes have the shape of colour photos
         inputs = Signals([patches], estimator.channel_axis, may_be_photos=False)
     with config_context(transform_output="default"):
-        estimator.fit(inputs, None)
+        if not isinstance(estimator, FrozenEstimator):
+            estimator.fit(inputs)
     _estimator_residuals(estimator, channel_axis, patches[:64])  # a misfit shows now, not later
     return estimator
 

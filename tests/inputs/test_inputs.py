@@ -201,7 +201,7 @@ def test_partial_fit_weighs_batches_by_their_size(name, rng):
         (lambda X: [X[0], X[0, 0]], {}, "number of axes"),
         (lambda X: np.stack([X] * 3, -1), {}, "channel_axis"),
         (lambda X: X[..., None, None], {}, "channel_axis"),
-        (lambda X: X, {"channel_axis": 1}, "channel_axis"),
+        (lambda X: X, {"channel_axis": 3}, "channel_axis"),
         (lambda X: X.reshape(4, -1), {"signal_shape": (24, 28)}, "signal_shape"),
         (lambda X: X, {"beta": -1}, "beta"),
         (lambda X: X, {"n_jobs": 0}, "n_jobs"),
