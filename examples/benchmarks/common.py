@@ -1,7 +1,9 @@
 """What the benchmarks share: their options, the public data sets, and timing."""
 
 import argparse
+import contextlib
 import gzip
+import threading
 import time
 from pathlib import Path
 
@@ -32,6 +34,25 @@ def timed(function, repeats=1):
         result = function()
         times.append(time.perf_counter() - start)
     return result, min(times)
+
+
+@contextlib.contextmanager
+def watch_memory(process="self"):
+    """A list of the peak anonymous memory in MiB, which leaves out a mapped file's pages."""
+    peak, done = [0.0], threading.Event()
+
+    def watch():
+        with contextlib.suppress(OSError):  # the process has ended
+            while not done.wait(0.002):
+                lines = Path(f"/proc/{process}/status").read_text().splitlines()
+                sizes = (int(line.split()[1]) for line in lines if line.startswith("RssAnon"))
+                peak[0] = max(peak[0], sum(sizes) / 1024)
+
+    threading.Thread(target=watch).start()
+    try:
+        yield peak
+    finally:
+        done.set()
 
 
 def read_photos(folder):

@@ -1,15 +1,22 @@
-"""Peak memory, growth of time with size, and start-up. Memory and start-up need Linux."""
+"""Peak memory, growth with size and channels, Ctrl-C, and start-up. Memory needs Linux."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import run_parts, timed
+from common import run_parts, timed, watch_memory
+from scipy import ndimage
 from skimage import data as photos
+from sklearn.base import clone
 
 import sklearn_csc as csc
 
@@ -34,18 +41,12 @@ FIRST_CALLS = {
 
 
 def peak_memory(code, folder):
-    """Sample the anonymous memory of a new process, which leaves out a mapped file's pages."""
     imports = "import numpy as np, sklearn_csc as csc; from skimage import data; "
-    process, peak = subprocess.Popen([sys.executable, "-c", imports + code], cwd=folder), 0
-    while True:
-        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-        peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("RssAnon"))])
-        try:
-            if process.wait(0.002):
-                raise RuntimeError(f"failed: {code}")
-            return peak / 1024
-        except subprocess.TimeoutExpired:
-            continue
+    process = subprocess.Popen([sys.executable, "-c", imports + code], cwd=folder)
+    with watch_memory(process.pid) as peak:
+        if process.wait():
+            raise RuntimeError(f"failed: {code}")
+    return peak[0]
 
 
 def memory(_):
@@ -60,25 +61,89 @@ def memory(_):
             print(f"{name}: {peak:.0f} MiB, {seconds:.0f} s", flush=True)
 
 
+def methods(X, axis=None):
+    """Yield a name, a model that is fitted to X, and the name of one of its methods."""
+    small = {"max_iter": 3, "channel_axis": axis, "random_state": 0}
+    coder, layered = csc.ConvSparseCoder, csc.LayeredThresholdingTransformer
+    greedy = {"algorithm": "omp", "max_stripe_nonzeros": 3}
+    coding = "fit transform reconstruct score"
+    for name, model, names in [
+        ("coder", coder(8, 8, sparse_output=True, **small), f"{coding} encode find_events"),
+        ("omp", coder(8, 8, sparse_output=True, **greedy, **small), coding),
+        ("threshold", coder(8, 8, sparse_output=True, algorithm="threshold", **small), coding),
+        ("layered", layered(**small), "fit transform reconstruct"),
+        ("ml_ista", layered((8, 8), pursuit="ml_ista", **small), "transform"),
+        ("classifier", csc.LayeredThresholdingClassifier(**small), "fit predict"),
+        (
+            "flow",
+            csc.GradientFlowDenoiser(**small | {"max_iter": 50}),
+            "fit transform score energy",
+        ),
+        ("patches", csc.PatchDenoiser(stride=3, **small), "fit transform"),
+    ]:
+        model.fit(X, np.arange(len(X)) % 2)
+        yield from ((name, model, method) for method in names.split())
+
+
+def call(model, method, X):
+    if method == "fit":
+        return clone(model).fit(X, np.arange(len(X)) % 2)
+    return getattr(model, method)(X)
+
+
 def growth(_):
-    crop = photos.camera()[100:356, 150:406] + np.random.default_rng(0).normal(0, 10, (256, 256))
-    crop = crop.astype(np.float32)
-    inputs = [np.array([crop] * 2), np.array([crop] * 20), np.tile(crop, (5, 4))[None]]
-    estimators = [
-        csc.ConvSparseCoder(max_iter=5, sparse_output=True),
-        csc.LayeredThresholdingTransformer((16, 64), link="pool"),
-        csc.GradientFlowDenoiser(max_iter=200),
-        csc.PatchDenoiser(stride=2),
-    ]
-    for model in estimators:
-        for method in (model.fit, model.transform):
-            model.set_params(random_state=0).fit(inputs[0])
-            base, more, larger = (timed(partial(method, X), 2)[1] for X in inputs)
-            print(
-                f"{type(model).__name__}.{method.__name__}: {more / base:.1f}× for 10× the "
-                f"samples, {larger / base:.1f}× for one sample 10× the size",
-                flush=True,
+    rng = np.random.default_rng(0)
+    crop = photos.camera()[100:356, 150:406]
+    inputs = [np.array([crop] * 2), np.array([crop] * 20), np.array([np.tile(crop, (5, 2))] * 2)]
+    inputs = [(X + rng.normal(0, 10, X.shape)).astype(np.float32) for X in inputs]
+    for name, model, method in methods(inputs[0]):
+        base, more, larger = (timed(partial(call, model, method, X), 3)[1] for X in inputs)
+        print(
+            f"{name} {method}: {more / base:.1f}× for 10× the samples, {larger / base:.1f}× for "
+            "samples of 10× the size",
+            flush=True,
+        )
+
+
+def channels(_):
+    rng, costs = np.random.default_rng(0), {}
+    sources = ndimage.gaussian_filter1d(rng.standard_normal((8, 6, 2000)), 3)
+    for n_channels in (30, 300):
+        X = rng.standard_normal((n_channels, 6)) @ sources
+        X = (X + rng.normal(0, 0.1, X.shape)).astype(np.float32)
+        for name, model, method in methods(X, axis=0):
+            seconds = timed(work := partial(call, model, method, X), 2)[1]
+            tracemalloc.start()
+            work()
+            costs.setdefault((name, method), []).append(
+                (seconds, tracemalloc.get_traced_memory()[1])
             )
+            tracemalloc.stop()
+    for (name, method), (few, many) in costs.items():
+        longer, larger = np.divide(many, few)
+        print(
+            f"{name} {method}: {longer:.1f}× the time and {larger:.1f}× the memory of 30 channels"
+        )
+
+
+def interrupts(_):
+    X = np.tile(photos.camera(), (4, 4, 4)) + np.random.default_rng(0).normal(
+        0, 10, (4, 2048, 2048)
+    )
+    for name, model, method in methods(X[:, :99, :99]):
+        model.set_params(n_jobs=2, **{"max_iter": 1000} if method == "fit" else {})
+        (timer := threading.Timer(1.5, signal.raise_signal, [signal.SIGINT])).start()
+        started = time.perf_counter()
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                call(model, method, X)
+        timer.join()
+        while True:  # until no thread works
+            idle_at, used = time.perf_counter(), time.process_time()
+            time.sleep(0.1)
+            if time.process_time() - used < 0.01:
+                break
+        print(f"{name} {method}: all threads stop {idle_at - started - 1.5:.2f} s after Ctrl-C")
 
 
 def start_up(_):
@@ -98,4 +163,4 @@ def start_up(_):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, memory, growth, start_up)
+    run_parts(__doc__, memory, growth, channels, interrupts, start_up)

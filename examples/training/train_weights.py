@@ -3,7 +3,8 @@
     python train_weights.py grey --data DATA --out WEIGHTS
     python train_weights.py grey_blind --data DATA --out WEIGHTS
 
-and the same for colour and colour_blind. DATA holds grey/Train400 and colour/CBSD432. A blind
+and the same for colour and colour_blind, and for all four with fast_ before them.
+DATA holds grey/Train400 and colour/CBSD432. A blind
 model starts from the weights for white noise in WEIGHTS. The output file is also the checkpoint:
 pass --resume to go on from it. WEIGHTS is the package's own folder, sklearn_csc/_weights, since
 simulating a camera uses the weights for white noise. The shipped colour_blind took its updates
@@ -21,12 +22,17 @@ from sensors import SHARES, SIZE, simulate
 from sklearn_csc import GradientFlowDenoiser, load, psnr_scorer, save
 
 SHAPE = {"atom_size": 5, "n_steps": 4, "n_scales": 3, "guide_width": 48, "n_groups": 12}
-FILTERS = {"grey": 32, "colour": 40}
+FAST_SHAPE = SHAPE | {"n_steps": 2, "guide_width": 24, "n_groups": 8}
+FILTERS = {"grey": 32, "colour": 40, "fast_grey": 24, "fast_colour": 32}
 RUNS = {  # updates, and the rate
     "grey": (24_000, 0.6),
     "colour": (10_000, 0.7),
     "grey_blind": (45_000, 0.5),
     "colour_blind": (18_500, 0.5),  # 45,000 gain 0.07 dB on cameras, and change clean photos more
+    "fast_grey": (36_000, 0.8),
+    "fast_colour": (16_000, 0.8),
+    "fast_grey_blind": (40_000, 0.6),
+    "fast_colour_blind": (20_000, 0.6),
 }
 N_SIMULATED = {"grey": 7000, "colour": 2400}  # few enough for fit to read them whole
 
@@ -58,15 +64,17 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    kind, _, blind = args.name.partition("_")
+    plain, blind = args.name.removesuffix("_blind"), args.name.endswith("_blind")
+    kind = plain.removeprefix("fast_")
     path, rng = args.out / f"{args.name}.npz", np.random.default_rng(args.seed)
     photos = read_photos(args.data, kind == "grey")
     held_out = photos[::32]
     training = [photo for number, photo in enumerate(photos) if number % 32]
 
-    model = GradientFlowDenoiser(FILTERS[kind], **SHAPE, channel_axis=-1, batch_size=4)
+    shape = SHAPE if plain == kind else FAST_SHAPE
+    model = GradientFlowDenoiser(FILTERS[plain], **shape, channel_axis=-1, batch_size=4)
     if args.resume or blind:
-        model = load(path if args.resume else args.out / f"{kind}.npz").set_params(warm_start=True)
+        model = load(path if args.resume else args.out / f"{plain}.npz").set_params(warm_start=True)
     model.set_params(
         max_iter=args.updates or RUNS[args.name][0],
         learning_rate=args.rate or RUNS[args.name][1],

@@ -1,6 +1,6 @@
 """What all the estimators share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -10,7 +10,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._inputs.containers import refuse_bare_sample
-from .._inputs.parameters import Rule, check_values, default_parameters, widen_integers
+from .._inputs.parameters import (
+    Rule,
+    check_values,
+    default_parameters,
+    is_same_value,
+    widen_integers,
+)
 from .._inputs.reading import check_atoms_match, check_signal_shape, read_signals, refuse_unobserved
 from .._inputs.signals import Signals
 from .._ops.geometry import Shape
@@ -31,10 +37,12 @@ def all_or_nothing(fit: Method) -> Method:
         self._check_parameters()
         before = dict(vars(self))
         try:
-            return fit(self, *args, **kwargs)
+            fitted = fit(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise
+        self._remember_parameters()
+        return fitted
 
     return cast(Method, guarded)
 
@@ -43,6 +51,7 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
     """Reads samples of 1 to 3 spatial axes, and remembers what ``fit`` saw."""
 
     _rules: ClassVar[dict[str, Rule]]
+    _built_in: ClassVar[tuple[str, ...]]  # the parameters that `fit` builds into the model
     channel_axis: int | None
     signal_shape: Shape | None
     random_state: Any
@@ -64,6 +73,30 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         check_values(values, self._rules)
         self.__dict__.update({name: widen_integers(value) for name, value in values.items()})
 
+    def _built_in_values(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in ("channel_axis", *self._built_in)}
+        if inner := getattr(values.get("estimator"), "get_params", None):
+            values |= {f"estimator__{name}": value for name, value in inner().items()}
+        return values
+
+    def _remember_parameters(self) -> None:
+        self._fitted_with = self._built_in_values()
+
+    def _refuse_changes(self, allowed: Container[str] = ()) -> None:
+        """A parameter applies from the next call on, or else that call asks for a new fit."""
+        now = self._built_in_values()
+        for name, old in getattr(self, "_fitted_with", {}).items():
+            if name not in allowed and not is_same_value(old, now.get(name)):
+                raise ValueError(
+                    f"{name} has changed since fit, which built it into the model. Call fit "
+                    "again, or set it back."
+                )
+
+    def _check_fitted(self, allowed: Container[str] = ()) -> None:
+        check_is_fitted(self)
+        self._check_parameters()
+        self._refuse_changes(allowed)
+
     def _read_first(self, X: Any) -> Signals:
         """Validate the data of a new fit, and forget the old fit."""
         signals = self._read_unfitted(X)
@@ -71,7 +104,7 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
             check_signal_shape(signals, self.signal_shape)
         elif not signals.is_list and signals is not X:
             refuse_bare_sample(X, signals.stacks[0])
-        for name in [name for name in vars(self) if name.endswith("_")]:
+        for name in [name for name in vars(self) if name.endswith(("_", "_fitted_with"))]:
             delattr(self, name)
         if signals.is_flat:
             validate_data(self, self._as_table(X, signals), skip_check_array=True)
@@ -82,10 +115,9 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         self.spatial_shape_ = signals.shape
         return signals
 
-    def _read(self, X: Any) -> Signals:
+    def _read(self, X: Any, may_change: Container[str] = ()) -> Signals:
         """Validate data against the fit."""
-        check_is_fitted(self)
-        self._check_parameters()
+        self._check_fitted(may_change)
         for table in self._channel_tables(X) if hasattr(self, "feature_names_in_") else []:
             validate_data(self, table, reset=False, skip_check_array=True)
         if hasattr(self, "n_features_in_") and hasattr(X, "columns"):
@@ -128,6 +160,10 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
     def _mapper(self, label: str | None = None) -> Mapper:
         """Maps over ``n_jobs``; with a label, under a progress bar if ``verbose``."""
         return partial(map_batches, n_jobs=self.n_jobs, label=label if self.verbose else None)
+
+    def _learning_mapper(self) -> Mapper:
+        """For rounds over the same batches, which a cluster is then sent only once."""
+        return partial(map_batches, n_jobs=self.n_jobs, sent={})
 
     def _progress(self, label: str) -> Progress:
         return partial(progress, label=label if self.verbose else None)

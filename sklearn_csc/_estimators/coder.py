@@ -14,11 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import parameters as rules
 from .._inputs.atoms import may_weigh, read_start, read_unweighed
-from .._inputs.memory import allocate_batches, check_fits
+from .._inputs.memory import allocate_batches
 from .._inputs.objective import choose_weights
 from .._inputs.optics import read_odd_psf
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import read_signals
+from .._inputs.results import check_out, gather_pieces
 from .._inputs.signals import Signals
 from .._learning.atoms.alternation import AtomProblem, update_online
 from .._learning.atoms.starts import learn_dictionary
@@ -35,6 +36,7 @@ from .._models.sparse.lasso import MAX_ROUNDS
 from .._models.sparse.statistics import Statistics
 from .._ops.arrays import channels_back
 from .._ops.geometry import Shape
+from .._ops.pieces import Piece, with_totals
 from .._problem.penalties import lasso_penalty
 from .base import all_or_nothing
 from .coder_base import CODING_POSITIONS
@@ -169,6 +171,11 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         "pooling": rules.one_of(None, *POOLINGS),
     }
 
+    _built_in = (
+        *("n_components", "atom_size", "dictionary", "psf", "boundary", "baseline"),
+        *("beta", "beta_scale", "l1_ratio", "loss", "delta"),
+    )
+
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -245,7 +252,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
 
     def decode(self, codes: Any) -> Any:
         """``D z`` for code maps, without any baseline."""
-        check_is_fitted(self)
+        self._check_fitted()
         maps, dictionary = read_signals(codes, channel_axis=0, name="codes"), self._dictionary()
         if (maps.n_channels, maps.rank) != (len(dictionary.atoms), self.n_spatial_axes_):
             got = (maps.n_channels, *maps.shapes[0])
@@ -253,28 +260,27 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
                 f"codes must have shape (n_samples, {len(dictionary.atoms)}, *spatial), with "
                 f"{self.n_spatial_axes_} spatial axes; got samples of {got}."
             )
-        return self._decode(maps.batches(CODING_POSITIONS), maps)
+        return self._decode(maps.batches(CODING_POSITIONS).unread, maps)
 
     def transform(self, X: Any) -> Any:
         """Each sample's code maps as one row, flattened in C order or pooled."""
         signals = self._read(X)
         if self.pooling is not None:
-            return np.concatenate(
-                list(self._map(partial(BatchCoder.pool, how=self.pooling), signals))
-            )
+            return self._pool(signals)
         if signals.shape is None:
             raise ValueError(
                 "Samples of different sizes give rows of different widths. Use encode or pooling."
             )
         if self.sparse_output:
-            rows = sparse.vstack(list(self._map(BatchCoder.rows, signals)), format="csr")
+            parts = list(self._codes(signals, as_rows=True))
+            rows = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
             as_array = get_config().get("sparse_interface") == "sparray"
             return sparse.csr_array(rows) if as_array else rows
         return self._encode(signals).reshape(len(signals), -1)
 
     def inverse_transform(self, X: Any, spatial_shape: Shape | None = None) -> Any:
         """`decode` for rows. Give ``spatial_shape`` for images of another size than in ``fit``."""
-        check_is_fitted(self)
+        self._check_fitted()
         if self.pooling is not None:
             raise ValueError("Pooled features cannot be inverted. Use pooling=None.")
         rows = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
@@ -293,11 +299,18 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         like = np.broadcast_to(rows.dtype.type(0), (rows.shape[0], 1, *spatial_shape))
         return self._decode(batches, Signals([like]))
 
-    def reconstruct(self, X: Any) -> Any:
-        """The approximation of ``X`` in its shape and units, baseline restored and gaps filled."""
+    def reconstruct(self, X: Any, out: Any = None) -> Any:
+        """The approximation of ``X`` in its shape and units, baseline restored and gaps filled.
+
+        ``out``, any array of that shape that can be assigned by slices, receives it in blocks.
+        """
         signals = self._read(X)
-        check_fits((signals.n_positions, signals.n_channels), signals.dtype)
-        return signals.gather(self._map(BatchCoder.reconstruct, signals))
+        check_out(out, signals)
+        pieces = self._with_gains(self._pieces(signals))
+        pieces = (
+            signals.surveyed(pieces, None, self._mapper()) if self.nan_policy == "omit" else pieces
+        )
+        return gather_pieces(signals, pieces, self._map(BatchCoder.reconstruct, pieces), out)
 
     @property
     def atom_size_(self) -> int | Shape:
@@ -312,7 +325,8 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         A fixed tenth of the values is hidden. Too small a ``beta`` fits noise and predicts worse,
         so scores compare across ``beta``. The best is 1, and zero codes get 0.
         """
-        error, energy = np.sum(list(self._map(BatchCoder.prediction_error, self._read(X))), axis=0)
+        pieces = self._with_gains(self._pieces(self._read(X)), hides=True)
+        error, energy = np.sum(list(self._map(BatchCoder.prediction_error, pieces)), axis=0)
         return float(1 - error / energy) if energy else 0.0
 
     def _count_columns(self) -> int:
@@ -322,6 +336,10 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
     @property
     def _named_beta(self) -> float | None:
         return None if self.algorithm == "omp" else self.beta
+
+    def _built_in_values(self) -> dict[str, Any]:
+        # The lasso and the threshold share their atoms and their beta.
+        return super()._built_in_values() | {"algorithm": self.algorithm == "omp"}
 
     def _check_combinations(self) -> None:
         if self.algorithm == "omp":
@@ -353,7 +371,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
             problem,
             [batch / self._unit for batch in training.batches],
             rng,
-            self._mapper(),
+            self._learning_mapper(),
             self._given_max_iter,
             problem.dictionary.atoms if problem.dictionary.atoms.any() else self.dict_init,
             1 if self.by_events_ else self.n_init,
@@ -391,7 +409,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         self.n_positions_seen_ += n_positions
         past, share = Statistics(*self.statistics_), n_positions / self.n_positions_seen_
         problem = self._problem(atoms)
-        new = update_online(problem, past, share, batches, rng, self._mapper())
+        new = update_online(problem, past, share, batches, rng, self._learning_mapper())
         self._record(new.statistics, [new.objective])
         self.components_ = channels_back(problem.in_data_units(new.atoms), self.channel_axis).copy()
 
@@ -415,10 +433,10 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         background = self._weighing()
         return problem.whitened(background.whitener, self.by_events_) if background else problem
 
-    def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
-        """Yield a `BatchCoder` method's result for each batch, then warn once."""
+    def _coder(self) -> BatchCoder:
+        self._check_combinations()
         background, beta = self._weighing(), 0.0 if self.algorithm == "omp" else self._unit
-        coder = BatchCoder(
+        return BatchCoder(
             dictionary=self._seen(),
             variant=self._variant._replace(psf=None),
             algorithm=self.algorithm,
@@ -429,14 +447,41 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
             baseline=self.baseline,
             background=background,
         )
-        results = self._mapper("Coding")(partial(method, coder), self._batches(signals))
-        return then_warn(results, self.tol, self._named_beta)
+
+    def _pieces(self, signals: Signals) -> list[Piece]:
+        return self._batches(signals).pieces(self._coder().tiles)
+
+    def _with_gains(self, pieces: list[Piece], hides: bool = False) -> list[Piece]:
+        if self.algorithm != "threshold":
+            return pieces
+        return with_totals(
+            pieces, partial(self._coder().gain_products, hides=hides), self._mapper()
+        )
+
+    def _map(self, method: Callable[..., Any], pieces: list[Piece]) -> Iterator[Any]:
+        """Yield a `BatchCoder` method's result for each piece, then warn once."""
+        return self._then_warn(self._mapper("Coding")(partial(method, self._coder()), pieces))
+
+    def _codes(self, signals: Signals, as_rows: bool) -> Iterator[Any]:
+        results = self._coder().all_codes(self._pieces(signals), self._mapper("Coding"), as_rows)
+        return self._then_warn(results)
+
+    def _then_warn(self, results: Iterator[Any]) -> Iterator[Any]:
+        return then_warn(results, self.tol, self._named_beta, self.dictionary is not None)
+
+    def _pool(self, signals: Signals) -> np.ndarray:
+        pooled = np.zeros((len(signals), len(self.components_)), signals.dtype)
+        pieces = self._pieces(signals)
+        parts = self._map(partial(BatchCoder.pool, how=self.pooling), pieces)
+        for piece, part in zip(pieces, parts, strict=True):
+            pooled[piece.rows] = POOLINGS[self.pooling](pooled[piece.rows], part)
+        return pooled
 
     def _encode(self, signals: Signals) -> Any:
         batches = self._batches(signals)
         shapes = [(shape[0], len(self.components_), *shape[2:]) for shape in batches.shapes]
         maps, outs = allocate_batches(shapes, signals.dtype, _WAY_OUT)
-        for codes, out in zip(self._map(BatchCoder.codes, signals), outs, strict=True):
+        for codes, out in zip(self._codes(signals, as_rows=False), outs, strict=True):
             codes.to_maps(out)
         return maps
 

@@ -11,8 +11,10 @@ from .._inputs import parameters as rules
 from .._inputs.atoms import is_textbook
 from .._inputs.signals import Signals
 from .._models.events.finder import EventFinder
+from .._ops.pieces import Piece
+from .._ops.tiles import corner
 from .coder_base import CODING_POSITIONS, FittedCoder
-from .tables import as_table, join_rows
+from .tables import as_table
 
 _EVENT_RULES = {
     "min_amplitude": rules.NONE | rules.NONNEGATIVE,
@@ -68,7 +70,8 @@ class EventSearch(FittedCoder):
         options = {name: value for name, value in locals().items() if name in _EVENT_RULES}
         rules.check_values(options, _EVENT_RULES)
         limits = (None if isinstance(value, str) else value for value in (min_snr, min_distance))
-        events = self._list(EventFinder.events, self._read(X), *limits)
+        _, events = self._list(EventFinder.events, self._read(X), *limits)
+        events = events.select(np.lexsort((*events.position.T[::-1], events.sample)))
         events = events.select(np.abs(events.amplitude) >= (min_amplitude or 0))
         return as_table(events._replace(location=events.location / (sampling_rate or 1)), as_frame)
 
@@ -81,7 +84,12 @@ class EventSearch(FittedCoder):
             ``sample``, and the positions ``start`` and ``stop``, as in a slice. For images and
             volumes these two have a column for each axis.
         """
-        return as_table(self._list(EventFinder.artefacts, self._read(X)), as_frame=False)
+        pieces, found = self._list(EventFinder.artefacts, self._read(X))
+        corners = np.array([corner(piece.tile.inner) for piece in pieces])
+        found = found.mended([starts[starts > 0] for starts in corners.T])
+        if self.n_spatial_axes_ == 1:
+            found = found._replace(start=found.start[:, 0], stop=found.stop[:, 0])
+        return as_table(found, as_frame=False)
 
     @property
     def _resolves(self) -> bool:
@@ -90,8 +98,10 @@ class EventSearch(FittedCoder):
             bool(self.positive) and is_known and (self.psf_ is not None or self.n_spatial_axes_ > 1)
         )
 
-    def _list(self, method: Callable[..., Any], signals: Signals, *limits: Any) -> Any:
-        """The rows that an `EventFinder` method gives for all batches."""
+    def _list(
+        self, method: Callable[..., Any], signals: Signals, *limits: Any
+    ) -> tuple[list[Piece], Any]:
+        """The pieces, and the rows that an `EventFinder` method gives for them all."""
         by_lasso = self.dictionary is None and not self.by_events_
         finder = EventFinder(
             self._seen(),
@@ -105,6 +115,6 @@ class EventSearch(FittedCoder):
             *limits,
         )
         batches = self._batches(signals, min(finder.max_positions, CODING_POSITIONS))
-        return join_rows(
-            self._mapper("Searching")(partial(method, finder), batches), batches.shapes
-        )
+        pieces = batches.pieces(finder.tiles)
+        parts = list(self._mapper("Searching")(partial(method, finder), pieces))
+        return pieces, parts[0]._make(map(np.concatenate, zip(*parts, strict=True)))

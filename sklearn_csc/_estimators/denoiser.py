@@ -17,6 +17,7 @@ from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.optics import read_optics
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import check_rank, refuse_unmarked_colour, refuse_unobserved
+from .._inputs.results import check_out, gather_pieces
 from .._inputs.signals import Signals
 from .._learning.flow.pairs import draw_minibatches
 from .._learning.flow.parameters import ACTIVATIONS, initial_flow
@@ -27,10 +28,12 @@ from .._models.flow.weights import Flow, name_arrays, read_arrays
 from .._models.noise.policy import NoisePolicy
 from .._models.restoring.restorer import BatchRestorer
 from .._ops.arrays import channels_back, channels_first, compute_dtype
+from .._ops.pieces import Piece
 from .._ops.threads import thread_runner
 from .._storage.archive import read_archive, write_archive
 from .base import SignalEstimator, all_or_nothing
-from .jobs import count_threads, with_bar
+from .denoising import map_restorer
+from .jobs import count_threads
 from .names import SameColumns
 
 _CHECKPOINT_SECONDS = 60  # little is lost in a crash, and little time goes into saving
@@ -156,6 +159,8 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         "checkpoint": rules.NONE | rules.PATH,
     }
 
+    _built_in = (*_MODEL_PARAMETERS, "model")
+
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -192,7 +197,7 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         """Learn the flow from ``X``, noisy or clean. ``clean`` gives paired targets for ``X``."""
         resumes = self.warm_start and hasattr(self, "components_")
         if resumes:
-            self._read(X)
+            self._read(X, may_change=self._built_in)  # `check_resumable` judges those
         start = self._resumed_flow() if resumes and self.model is None else None
         signals = self._read_first(X)
         read_optics(self.psf, signals)
@@ -218,22 +223,28 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         """Train on one more batch, for a number of updates that grows with its size."""
         if not hasattr(self, "components_"):
             return self.fit(X, clean=clean)
-        signals = self._read(X)
+        signals = self._read(X, may_change=self._built_in if self.model is None else ())
         if self.model is None:
             self._train(self._resumed_flow(), signals, clean)
         return self
 
-    def transform(self, X: Any) -> Any:
-        """Denoise: floats in the shape, container and units of ``X``."""
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """Denoise: floats in the shape, container and units of ``X``.
+
+        ``out``, any array of that shape that can be assigned by slices, receives them in blocks.
+        """
         signals = self._read(X)
-        check_fits((signals.n_positions, signals.n_channels), signals.dtype)
-        results = self._map(BatchRestorer.last_iterates, signals)
-        return signals.gather(states[0] for states in results)
+        check_out(out, signals)
+        pieces, results = self._map(BatchRestorer.restore_piece, signals)
+        return gather_pieces(signals, pieces, (states[0] for states in results), out)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus Stein's unbiased estimate of the mean squared error. Needs no clean data."""
-        risks = self._map(BatchRestorer.stein_risks, self._read(X))
-        return -float(np.concatenate(list(risks)).mean())
+        signals = self._read(X)
+        sums = np.zeros((len(signals), 2))
+        for piece, part in zip(*self._map(BatchRestorer.judge_piece, signals), strict=True):
+            sums[piece.rows] += part
+        return -float(np.mean(sums[:, 0] / sums[:, 1]))
 
     def trajectory(self, X: Any) -> list[Any]:
         """The ``n_steps + 1`` iterates from ``X`` to ``transform(X)``, each shaped like ``X``."""
@@ -241,8 +252,9 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         shape = (n_steps + 1, signals.n_positions, signals.n_channels)
         check_fits(shape, signals.dtype, "Use transform, which keeps the last iterate only.")
         inputs = (batch.astype(compute_dtype(batch.dtype)) for batch in signals.batches())
-        steps = zip(*self._map(BatchRestorer.last_iterates, signals, n_last=n_steps), strict=True)
-        return [signals.gather(states) for states in (inputs, *steps)]
+        pieces, results = self._map(partial(BatchRestorer.restore_piece, n_last=n_steps), signals)
+        steps = [gather_pieces(signals, pieces, states) for states in zip(*results, strict=True)]
+        return [signals.gather(inputs), *steps]
 
     def energy(self, X: Any, step: int = 0, noisy: Any = None) -> np.ndarray:
         """Each sample's regulariser ``σ²·E_step(u/σ)``, where ``σ`` is ``beta * noise_std_``.
@@ -269,14 +281,14 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
     def _own(self, flow: Flow) -> Flows:
         return OwnFlow(flow) if flow.n_channels == self.n_channels_ else ChannelFlows.of_one(flow)
 
-    def _map(self, method: Callable[..., Any], signals: Signals, **options: Any) -> Iterator[Any]:
-        refuse_unobserved(signals, or_channel=True)
-        optics, batches = read_optics(self.psf, signals), signals.batches()
-        counts_tiles = self.verbose and len(batches) == 1 and not optics.is_clear
-        watch = partial(with_bar, label="Restoring") if counts_tiles else None
-        restorer = BatchRestorer(self._denoiser(self._policy(signals)), optics, watch)
-        mapper = self._mapper(None if counts_tiles else "Denoising")
-        return mapper(partial(method, restorer, **options), batches)
+    def _map(
+        self, method: Callable[..., Any], signals: Signals
+    ) -> tuple[list[Piece], Iterator[Any]]:
+        if self.nan_policy == "omit":
+            refuse_unobserved(signals, or_channel=True)
+        optics = read_optics(self.psf, signals)
+        restorer = BatchRestorer(self._denoiser(self._policy(signals)), optics)
+        return map_restorer(method, restorer, signals, self.n_jobs, self.verbose)
 
     def _regulariser(
         self, method: Callable[..., np.ndarray], signals: Signals, step: int, noisy: Any
@@ -285,10 +297,12 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
             raise ValueError(f"step must be an int below {len(self.data_weights_)}; got {step!r}.")
         given = self._policy(signals).given
         policy = NoisePolicy(self.channel_noise_ if given is None else given)
-        batches = list(signals.batches())
+        batches = signals.batches()
         inputs = batches if noisy is None else self._read(noisy).batches_like(signals, "noisy")
         work = partial(method, self._denoiser(policy), step=step)
-        return self._mapper("Denoising")(work, list(zip(batches, inputs, strict=True)))
+        return self._mapper("Denoising")(
+            work, list(zip(batches.unread, inputs.unread, strict=True))
+        )
 
     def _flow(self) -> Flow:
         filters = np.array([channels_first(bank, self.channel_axis) for bank in self.components_])
@@ -330,7 +344,7 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
 
         with thread_runner(count_threads(self.n_jobs)) as run:
             policy = self._policy(signals)
-            sources = read_examples(self, signals, clean, flow, policy, rng, run)
+            sources = read_examples(self, signals, clean, flow, policy, n_updates, rng, run)
             draws = draw_minibatches(sources, flow, self.batch_size, rng)
             updates = train_flow(flow, draws, n_updates, rate, self.activation, run)
             for loss, current in self._progress("Training")(updates, n_updates):

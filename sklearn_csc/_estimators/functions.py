@@ -11,17 +11,20 @@ from .._inputs.memory import check_fits
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.optics import read_optics
 from .._inputs.reading import read_one_image, refuse_unobserved
+from .._inputs.results import check_out, gather_pieces
 from .._inputs.signals import Signals
 from .._models.flow.channels import ChannelFlows
 from .._models.flow.running import BatchDenoiser
-from .._models.noise.policy import NoisePolicy, level_maps
+from .._models.noise.policy import NoisePolicy, level_maps, noise_tiles
 from .._models.restoring.restorer import BatchRestorer
 from .._ops.arrays import cast_like
-from .._ops.threads import thread_runner
+from .._ops.pieces import join_pieces
 from .denoiser import shipped_flows
-from .jobs import count_threads, with_bar
+from .denoising import map_restorer
+from .jobs import map_batches
 
 _IN_PARTS = "Pass a part of the image at a time."
+_NOISE_HALO = 16  # positions over which the brightness is smoothed
 _UNIT_GAIN = 0.05  # a psf whose sum is further from 1 changes the unit, which bytes cannot follow
 
 
@@ -85,8 +88,9 @@ def denoise(
     signals, denoiser = _read_photo("denoise", image, noise_std, channel_axis, beta, n_jobs, model)
     photo = signals.take([0])
     check_fits(photo.shape, signals.dtype, _IN_PARTS)
-    with thread_runner(count_threads(n_jobs)) as run:
-        denoised = cast_like(denoiser.denoise(photo, run), photo)
+    restorer = BatchRestorer(denoiser, read_optics(None, signals))
+    pieces, results = map_restorer(BatchRestorer.denoise_piece, restorer, signals, n_jobs)
+    denoised = cast_like(join_pieces(pieces, results), photo)
     if photo.dtype.kind == "f":
         denoised[np.isnan(photo)] = np.nan
     return signals.gather([denoised])[0]
@@ -141,9 +145,9 @@ def restore(
     check_fits((*photo.shape, int(upsample), int(upsample)), signals.dtype, _IN_PARTS)
     optics = read_optics(psf, signals, upsample)
     refuse_unobserved(signals, or_channel=True)
-    watch = partial(with_bar, label="Restoring") if verbose else None
-    with thread_runner(count_threads(n_jobs)) as run:
-        [scene] = BatchRestorer(denoiser, optics, watch).last_iterates(photo, run)
+    restorer = BatchRestorer(denoiser, optics)
+    pieces, results = map_restorer(BatchRestorer.restore_piece, restorer, signals, n_jobs, verbose)
+    scene = join_pieces(pieces, (states[0] for states in results))
     keeps_dtype = abs(optics.gain - 1) < _UNIT_GAIN
     return signals.gather([cast_like(scene, photo) if keeps_dtype else scene])[0]
 
@@ -189,8 +193,14 @@ def noise_map(image: Any, channel_axis: int | None = None) -> np.ndarray:
         Floats in the image's shape and units.
     """
     signals, policy = read_one_image(image, channel_axis), NoisePolicy(None)
-    noise = policy.assess(policy.prepare(signals.take([0])))
-    return signals.gather([level_maps(noise, signals.largest_shape, signals.dtype)])[0]
+    check_out(None, signals)
+    pieces = signals.batches().pieces(partial(noise_tiles, halos=_NOISE_HALO, multiple=16))
+    pieces = signals.surveyed(pieces, policy.survey, partial(map_batches, n_jobs=1))
+    maps = (
+        piece.kept(level_maps(policy.assess_piece(piece)[1], piece.tile.shape, signals.dtype))
+        for piece in pieces
+    )
+    return gather_pieces(signals, pieces, maps)[0]
 
 
 def psnr_scorer(estimator: Any, X: Any, y: Any) -> float:

@@ -6,10 +6,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import joblib
+import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from .._ops.threads import Brake, Runner, thread_runner
+
+Sent = dict[int, tuple[Any, Any]]  # by its id, an array and its address on the workers
 
 
 def progress(items: Iterable[Any], total: int, label: str | None) -> Iterator[Any]:
@@ -59,13 +62,26 @@ def _run_batch(function: Callable[..., Any], batch: Any, n_threads: int, brake: 
         return function(batch, run=run)
 
 
+def _with_addresses(jobs: Sequence[Any], client: Any, sent: Sent) -> list[Any]:
+    """Pairs of a batch and its codes, with each batch replaced by its copy on a Dask cluster."""
+    for batch, _ in jobs:
+        if id(batch) not in sent:  # as a task, since scattered data would be lost with its worker
+            sent[id(batch)] = batch, client.submit(np.asarray, batch, pure=False)
+    return [(sent[id(batch)][1], codes) for batch, codes in jobs]
+
+
 def _in_parallel(
-    function: Callable[..., Any], batches: Sequence[Any], n_jobs: int, n_threads: int
+    function: Callable[..., Any],
+    batches: Sequence[Any],
+    n_jobs: int,
+    n_threads: int,
+    sent: Sent | None,
 ) -> Iterator[Any]:
-    streams, brake = joblib.parallel.get_active_backend()[0].supports_return_generator, Brake()
-    parallel = joblib.Parallel(
-        n_jobs, prefer="threads", return_as="generator" if streams else "list", batch_size=1
-    )
+    backend, brake = joblib.parallel.get_active_backend()[0], Brake()
+    if sent is not None and hasattr(backend, "client"):
+        batches = _with_addresses(batches, backend.client, sent)
+    return_as = "generator" if backend.supports_return_generator else "list"
+    parallel = joblib.Parallel(n_jobs, prefer="threads", return_as=return_as, batch_size=1)
     try:
         yield from parallel(
             joblib.delayed(_run_batch)(function, b, n_threads, brake) for b in batches
@@ -79,10 +95,12 @@ def map_batches(
     batches: Sequence[Any],
     n_jobs: int | None,
     label: str | None = None,
+    sent: Sent | None = None,
 ) -> Iterator[Any]:
     """Yield ``function(batch, run=threads)`` in order, from threads or joblib's chosen backend.
 
     ``function`` must pickle and write to nothing shared, since it may run on another machine.
+    With ``sent``, each job starts with an array that a cluster keeps for later calls.
     """
     n_threads = count_threads(n_jobs, len(batches))
     # Resolved here, since joblib forgets a configured number when it is asked to prefer threads.
@@ -90,5 +108,5 @@ def map_batches(
     if len(batches) == 1 or n_workers == 1:
         results: Iterable[Any] = (_run_batch(function, b, n_threads, Brake()) for b in batches)
     else:
-        results = _in_parallel(function, batches, n_workers, n_threads)
+        results = _in_parallel(function, batches, n_workers, n_threads, sent)
     return progress(results, len(batches), label)

@@ -73,7 +73,8 @@ class LayeredThresholdingTransformer(LayeredLearner):
     tol : float, default=1e-2
         The relative duality gap of basis pursuit.
     max_iter : int or "auto", default="auto"
-        The iterations of ML-ISTA and ML-FISTA (50), and the most rounds of learning for a layer.
+        With ML-ISTA or ML-FISTA, their iterations (50). Otherwise the most rounds of learning for
+        a layer, or with ``dictionaries`` of each lasso (2,000).
     boundary : {"zero", "circular"}, default="zero"
         Whether atoms overhang the edges or wrap round.
     baseline : {"auto", None}, default="auto"
@@ -142,7 +143,8 @@ class LayeredThresholdingTransformer(LayeredLearner):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the dictionaries, unless they are given, and freeze the scale of ``beta``."""
         signals = self._read_first(X)
-        self._keep_state(self._learn(signals, WIDE, self._given_max_iter, self._new_rng()), 0)
+        max_rounds = None if self.pursuit.startswith("ml_") else self._given_max_iter
+        self._keep_state(self._learn(signals, WIDE, max_rounds, self._new_rng()), 0)
         self.n_positions_seen_ = signals.n_positions
         return self
 
@@ -168,7 +170,7 @@ class LayeredThresholdingTransformer(LayeredLearner):
         settings = self._settings(plans, 1)
         drawn = self._draw(signals, rng)
         sample, seed = [x.astype(past[0].atoms.dtype) for x in drawn], int(rng.integers(2**31))
-        jobs = self._mapper(), self._progress("Learning layers")
+        jobs = self._learning_mapper(), self._progress("Learning layers")
         learned = unsupervised.learn_layers(settings, sample, seed, *jobs, past, share)
         self._keep_atoms([layer.atoms for layer in learned])
         self._keep_state(learned, self.n_iter_)

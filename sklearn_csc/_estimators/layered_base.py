@@ -2,18 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.containers import is_sample_list
 from .._inputs.memory import allocate, allocate_batches, check_fits
 from .._inputs.reading import read_signals
-from .._inputs.signals import BATCH_POSITIONS, Signals
+from .._inputs.results import check_out, gather_pieces
+from .._inputs.signals import BATCH_POSITIONS, Batches, Signals
 from .._models.layered.intake import Intake
 from .._models.layered.network import Layer, Link, Network, link_after
 from .._models.layered.pursuits import LayeredCoder
@@ -21,6 +21,7 @@ from .._models.layered.summaries import Summaries
 from .._models.sparse.lasso import MAX_ROUNDS
 from .._ops.arrays import as_floats, channels_first
 from .._ops.geometry import Shape, code_shape
+from .._ops.pieces import with_totals
 from .._ops.pooling import Pooling, count_per_map
 from .._ops.symmetry import poses
 from .._ops.threads import thread_runner
@@ -55,15 +56,16 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
         check_fits((sum(math.prod(s) for row in shapes for s in row),), signals.dtype, _WAY_OUT)
         by_layer = map(list, zip(*shapes, strict=True))
         layers = [allocate_batches(own, signals.dtype, _WAY_OUT) for own in by_layer]
-        jobs = zip(batches, *(views for _, views in layers), strict=True)
+        jobs = zip(batches.unread, *(views for _, views in layers), strict=True)
         # The maps are written in place, so threads do this work whatever joblib's backend is.
         with thread_runner(count_threads(self.n_jobs)) as run:
-            warn_about(run(partial(coder.encode, run), jobs), self.tol, self.beta)
+            reports = run(partial(coder.encode, run), jobs)
+        warn_about(reports, self.tol, self.beta, self._heeds_max_iter)
         return [maps for maps, _ in layers]
 
     def decode(self, codes: Any) -> Any:
         """``D₁⋯D_K Γ_K``, from the list that `encode` returns or from ``Γ_K`` alone."""
-        check_is_fitted(self)
+        self._check_fitted()
         network, rank = self._network(), self.n_spatial_axes_
         is_list = isinstance(codes, list | tuple) and len(codes) > 0
         has_layers = is_list and (is_sample_list(codes[0]) or np.ndim(codes[0]) == rank + 2)
@@ -80,7 +82,9 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
             shape = tuple(n * step for n in finest.shape[2:])
             if self.spatial_shape_ and code_shape(self.spatial_shape_, step) == finest.shape[2:]:
                 shape = self.spatial_shape_
-            results.append(self._intake().balance(network.decode(as_floats(maps), shape), 1))
+            results.append(
+                self._intake().balance(network.decode(as_floats(np.asarray(maps)), shape), 1)
+            )
         like = replace(last, channel_axis=self.channel_axis, is_flat=self.flat_input_)
         return like.gather(results)
 
@@ -91,7 +95,10 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
         squares; with a link, those of the first layer.
         """
         signals = self._read(X)
-        return signals.gather(self._map(LayeredCoder.reconstruct, signals))
+        check_out(None, signals)
+        pieces = self._batches(signals).pieces((coder := self._packed_coder()).tiles)
+        pieces = with_totals(pieces, coder.gain_products, self._mapper()) if coder.steps else pieces
+        return gather_pieces(signals, pieces, self._map(coder.reconstruct, pieces))
 
     def transform(self, X: Any) -> Any:
         """One row of features for each sample: all layers pooled, or the last one flattened."""
@@ -114,7 +121,7 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
     def _feature_batches(self, signals: Signals) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Samples' numbers with their features. Those of one size go together."""
         (signals, order), first = signals.by_shape(), 0
-        for part in self._map(LayeredCoder.features, signals):
+        for part in self._map(self._packed_coder().features, self._batches(signals).unread):
             yield order[first : (first := first + len(part))], part
 
     def _count_features(self, shape: Shape | None) -> int:
@@ -158,10 +165,15 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
         """The iterations that the parameters ask of the pursuit."""
         raise NotImplementedError
 
+    @property
+    def _heeds_max_iter(self) -> bool:
+        """Whether it limits the lasso, since there is no learning for it to limit."""
+        return self.pursuit == "basis_pursuit" and self.dictionaries is not None
+
     def _coder(self) -> LayeredCoder:
         network, limit = self._network(), self._pursuit_limit()
         if self.pursuit == "basis_pursuit":
-            limit = limit if limit and self.dictionaries is not None else MAX_ROUNDS
+            limit = (self._heeds_max_iter and limit) or MAX_ROUNDS
         iterated = network.layers if self.pursuit.startswith("ml_") else []
         return LayeredCoder(
             network=network,
@@ -175,18 +187,19 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
             poses=poses(self.invariance_, self.n_spatial_axes_),
         )
 
-    def _read(self, X: Any) -> Signals:
-        signals = super()._read(X)
+    def _read(self, X: Any, may_change: Container[str] = ()) -> Signals:
+        signals = super()._read(X, may_change)
         self._check_strides(signals)
         return signals
 
-    def _map(self, method: Callable[..., Any], signals: Signals) -> Iterator[Any]:
+    def _packed_coder(self) -> LayeredCoder:
         coder = self._coder()
-        coder = coder._replace(network=coder.network.packed())
-        if self.pursuit != "thresholding" or method is LayeredCoder.reconstruct:
-            size = sum(map(math.prod, coder.network.map_shapes(signals.largest_shape)))
-            way_out = "Only pooled thresholding works tile by tile: cut the sample up."
-            check_fits((4, size), signals.dtype, way_out)
-        limit = min(BATCH_POSITIONS, coder.network.block_positions(signals.rank, _BATCH_CODES))
-        results = self._mapper("Coding")(partial(method, coder), signals.batches(limit))
-        return then_warn(results, self.tol, self.beta)
+        return coder._replace(network=coder.network.packed())
+
+    def _batches(self, signals: Signals) -> Batches:
+        limit = self._network().block_positions(signals.rank, _BATCH_CODES)
+        return signals.batches(min(BATCH_POSITIONS, limit))
+
+    def _map(self, work: Callable[..., Any], jobs: Sequence[Any]) -> Iterator[Any]:
+        results = self._mapper("Coding")(work, jobs)
+        return then_warn(results, self.tol, self.beta, self._heeds_max_iter)

@@ -49,6 +49,12 @@ class LayeredLearner(LayeredEstimator):
         "memory": rules.NONE | rules.PATH | rules.instance_of(joblib.Memory, "a joblib.Memory"),
     }
 
+    _built_in = (
+        *("n_components", "atom_size", "stride", "dictionaries", "link", "dilations", "whiten"),
+        *("beta", "beta_scale", "fit_beta", "threshold", "pursuit", "boundary", "baseline"),
+        *("pooling", "features", "invariance"),
+    )
+
     def _check_combinations(self, signals: Signals) -> None:
         is_lasso = self.threshold != "hard" and 0 not in np.ravel(self.beta).tolist()
         if self.pursuit == "basis_pursuit" and not is_lasso:
@@ -106,7 +112,8 @@ class LayeredLearner(LayeredEstimator):
         learn = self._cached(unsupervised.learn_layers, "mapper", "progress")
         sample = self._draw(signals, rng)
         seed, progress = int(rng.integers(2**31)), self._progress("Learning layers")
-        learned = learn(self._settings(plans, max_rounds), sample, seed, self._mapper(), progress)
+        settings = self._settings(plans, max_rounds)
+        learned = learn(settings, sample, seed, self._learning_mapper(), progress)
         self._keep_atoms([layer.atoms for layer in learned])
         self.spreads_ = [np.array(layer.spreads) for layer in learned]
         scales = [a.scale if self.pursuit == "basis_pursuit" else a.spreads for a in learned]
@@ -123,7 +130,8 @@ class LayeredLearner(LayeredEstimator):
         n_pooled = n_maps * count_per_map(self._poolings(), signals.rank)
         most = round(n_pooled * MIXTURE_SHARES[signals.rank - 1])
         whole, seed = signals.draw_whole(SUMMARY_POSITIONS, rng), int(rng.integers(2**31))
-        scales, summaries = self._cached(fit_summaries)(self._intake(), whole, most, seed)
+        fit, batches = self._cached(fit_summaries), list(whole.overviews())
+        scales, summaries = fit(self._intake(), batches, whole.shapes, most, seed)
         self.channel_scales_, self.summaries_ = scales, tuple(summaries)
 
     def _draw(self, signals: Signals, rng: np.random.Generator) -> list[np.ndarray]:

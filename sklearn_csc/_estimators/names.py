@@ -1,9 +1,10 @@
 """The names of the output's columns."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils import metadata_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -33,6 +34,8 @@ def _has_columns(estimator: Any) -> bool:
 
 class SameColumns(OneToOneFeatureMixin):
     """For the denoisers. Stacks of images have no columns, and stay arrays under `set_output`."""
+
+    __metadata_request__transform: ClassVar = {"out": metadata_routing.UNUSED}
 
     @available_if(_has_columns)
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -11,15 +11,16 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from .._inputs import parameters as rules
-from .._inputs.memory import allocate, check_fits
+from .._inputs.limits import JOINT_CHANNELS
+from .._inputs.memory import allocate
 from .._inputs.noise import one_level, pooled_levels, read_noise_std
 from .._inputs.parameters import refuse_ignored
 from .._inputs.reading import check_rank, choose_atom_shape, refuse_unmarked_colour
-from .._inputs.signals import Signals
+from .._inputs.results import check_out, gather_pieces
+from .._inputs.signals import SAMPLED_VALUES, Signals
 from .._models.noise.policy import NoisePolicy
 from .._models.patches.denoising import (
-    PatchGrid,
-    denoise_by_patches,
+    PatchPlan,
     draw_noisy_patches,
     tile_noise,
 )
@@ -75,7 +76,8 @@ class PatchDenoiser(SameColumns, SignalEstimator):
     nan_policy : {"raise", "omit"}, default="raise"
         With ``"omit"``, NaN and masked entries are missing values, and ``transform`` fills them.
     channel_axis : int or None, default=None
-        The axis of the channels, within one sample. A patch spans all channels.
+        The axis of the channels, within one sample. A patch spans all channels; but with
+        over 16 and no ``estimator``, atoms of one channel serve each principal component.
     signal_shape : tuple of int or None, default=None
         The shape of one sample, when the rows of ``X`` are flattened samples.
     n_jobs : int or None, default=None
@@ -109,6 +111,8 @@ class PatchDenoiser(SameColumns, SignalEstimator):
         "n_components": rules.AUTO | rules.ATOM_COUNT,
         "max_patches": rules.AUTO | rules.COUNT,
     }
+
+    _built_in = ("estimator", "patch_size", "n_components")
 
     def __init__(
         self,
@@ -149,16 +153,26 @@ class PatchDenoiser(SameColumns, SignalEstimator):
             self.estimator_ = _fit_estimator(self._new_estimator(), patches, self.channel_axis, rng)
         return self
 
-    def transform(self, X: Any) -> Any:
-        """Denoise: floats in the shape, container and units of ``X``, never clipped."""
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """Denoise: floats in the shape, container and units of ``X``, never clipped.
+
+        ``out``, any array of that shape that can be assigned by slices, receives them in blocks.
+        """
         signals = self._read(X)
-        check_fits((signals.n_positions, signals.n_channels), signals.dtype)
+        check_out(out, signals)
         policy = self._policy(signals).at_strength(self.beta, signals.n_channels)
-        grid = partial(PatchGrid, shape=self.patch_shape_, stride=self._strides(signals))
+        n_channels = signals.n_channels if self.estimator_ is not None else self._atoms().shape[1]
+        shape = (n_channels, *self.patch_shape_)
+        plan = PatchPlan(policy, self.beta, shape, self._strides(signals))
+        pieces = signals.batches().pieces(plan.tiles)
+        pieces = signals.surveyed(pieces, policy.survey, self._mapper())
         work = partial(tile_noise, self._find_noise(), self._patch_dtype(signals))
-        find_sums, batches = partial(self._mapper("Denoising"), work), signals.batches()
-        results = denoise_by_patches(batches, policy, self.beta, grid, find_sums, self._mapper())
-        return signals.gather(results)
+        find_sums = partial(self._mapper("Denoising"), work)
+        results = plan.denoise(pieces, signals.n_channels, find_sums, self._mapper())
+        return gather_pieces(signals, pieces, results, out)
+
+    def _atoms(self) -> np.ndarray:
+        return channels_first(self.components_, self.channel_axis)
 
     def _new_estimator(self) -> Any:
         """A clone of ``estimator``, with the settings that were given here."""
@@ -202,19 +216,29 @@ class PatchDenoiser(SameColumns, SignalEstimator):
 
     def _find_noise(self) -> Callable[[np.ndarray], np.ndarray]:
         if self.estimator_ is None:
-            return partial(pursuit_residuals, channels_first(self.components_, self.channel_axis))
+            return partial(pursuit_residuals, self._atoms())
         return partial(_estimator_residuals, self.estimator_, self.channel_axis)
 
     def _draw_patches(self, signals: Signals, rng: np.random.Generator) -> np.ndarray:
-        shape, limit = (signals.n_channels, *self.patch_shape_), self.max_patches
+        is_shared = self.estimator is None and signals.n_channels > JOINT_CHANNELS
+        shape, limit = (
+            (1 if is_shared else signals.n_channels, *self.patch_shape_),
+            self.max_patches,
+        )
+        n_patches, policy = (
+            signals.n_positions * signals.n_channels // shape[0],
+            self._policy(signals),
+        )
         if isinstance(limit, str):
-            limit = max(signals.n_positions // 8, _SPAMS_PATCHES)
+            limit = max(n_patches // 8, _SPAMS_PATCHES)
             limit = limit if self.estimator is None else _ESTIMATOR_PATCHES
             limit = min(limit, -(-_DRAWN_VALUES // math.prod(shape)))
-        count = min(limit, signals.n_positions)
+        count = min(limit, n_patches)
         out = allocate((count, *shape), self._patch_dtype(signals), "Lower max_patches.")
-        progress = self._progress("Drawing patches")
-        return draw_noisy_patches(signals.batches(), self._policy(signals), out, rng, progress)
+        if not policy.is_map:  # a map fits whole samples only
+            signals = signals.cropped(SAMPLED_VALUES, shape[1:], int(rng.integers(2**63)))
+        batches, progress = signals.batches(), self._progress("Drawing patches")
+        return draw_noisy_patches(batches, batches.shapes, policy, out, rng, progress)
 
 
 def _as_input(estimator: Any, patches: np.ndarray, channel_axis: int | None) -> np.ndarray:

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import DictionaryLearning, MiniBatchDictionaryLearning, SparseCoder
 
 from .._storage.archive import MAX_BYTES, read_archive, write_archive
+from .base import SignalEstimator
 from .classifier import LayeredThresholdingClassifier
 from .coder import ConvSparseCoder
 from .denoiser import GradientFlowDenoiser
@@ -43,6 +44,8 @@ def save(estimator: BaseEstimator, path: str | os.PathLike) -> None:
     """
     if not isinstance(estimator, BaseEstimator):
         raise ValueError(f"save takes an estimator, then a path; got {type(estimator).__name__}.")
+    if isinstance(estimator, SignalEstimator):
+        estimator._refuse_changes()
     write_archive(estimator, path, _CLASSES)
 
 

@@ -1,6 +1,8 @@
 """From whatever holds a user's numbers to an array, and telling one sample from many."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from .._ops.arrays import compute_dtype
+from .._ops.stores import Store, Stored, Unread
 
 _NARROW, _TALL = 4, 512  # columns that hold no atom, and rows that make a recording of them
 _LEAST_SIDE, _LOOKED_AT = 64, 256  # of what may be an image
@@ -22,11 +25,15 @@ def _is_array(entry: Any) -> bool:
 def is_sample_list(X: Any) -> bool:
     """Whether ``X`` holds separate arrays, as opposed to being one array or one nested list."""
     if isinstance(X, list | tuple):
-        has_arrays = any(_is_array(entry) and np.ndim(entry) for entry in X)
+        has_arrays = any(_is_array(entry) and len(np.shape(entry)) for entry in X)
         return has_arrays or len({len(entry) for entry in X if isinstance(entry, Sequence)}) > 1
     if getattr(X, "ndim", None) == 1 and getattr(X, "dtype", None) == np.dtype(object):
         return len(X) > 0 and all(np.ndim(entry) for entry in X)
     return False
+
+
+def _computed(data: Any) -> Any:
+    return data.compute() if hasattr(data, "compute") else data
 
 
 def _unwrap(data: Any, name: str) -> Any:
@@ -39,8 +46,7 @@ def _unwrap(data: Any, name: str) -> Any:
     if getattr(data, "mode", None) in ("P", "PA"):  # a PIL image of indices into a palette
         colours = np.asarray(data.convert("RGB"))
         return colours if np.ptp(colours, axis=-1).any() else colours[..., 0]
-    if hasattr(data, "compute"):
-        data = data.compute()
+    data = _computed(data)
     if isinstance(data, list | tuple) and len(data) and not np.isscalar(data[0]):
         return [_unwrap(entry, name) for entry in data]
     if np.ma.is_masked(data):
@@ -74,6 +80,33 @@ def as_numbers(data: Any, name: str = "X", has_samples: bool = False) -> np.ndar
     return array
 
 
+def _is_store(data: Any) -> bool:
+    """Whether it holds numbers that can be read by slices, and are not in memory already."""
+    dtype, shape = getattr(data, "dtype", None), getattr(data, "shape", ())
+    if hasattr(data, "__array_interface__") or hasattr(data, "iloc") or sparse.issparse(data):
+        return False
+    has_numbers = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return has_numbers and hasattr(data, "__getitem__") and len(shape) > 0 and math.prod(shape) > 0
+
+
+def _read_block(name: str, check: Callable[[np.ndarray], None], block: Any) -> np.ndarray:
+    check(array := as_numbers(block, name))
+    return array
+
+
+def as_checked(
+    data: Any, name: str, check: Callable[[np.ndarray], None], has_samples: bool = False
+) -> Unread:
+    """`as_numbers`, checked; or for a store, a view that checks each block as it is read."""
+    if not _is_store(data) or (has_samples and len(data.shape) == 1):
+        check(array := as_numbers(data, name, has_samples))
+        return array
+    # A store may scale its values, or mask them, on the way out.
+    first = _computed(data[(slice(1),) * len(data.shape)])
+    dtype = compute_dtype(first.dtype) if np.ma.isMaskedArray(first) else np.asarray(first).dtype
+    return Stored.of(Store(data, partial(_read_block, name, check), dtype.newbyteorder("=")))
+
+
 def _step(one: np.ndarray, other: np.ndarray) -> float:
     return float(np.nansum(np.abs(one - other))) / one.size
 
@@ -86,7 +119,7 @@ def _is_one_sample(rows: np.ndarray, has_names: bool) -> bool:
     if not is_table and min(rows.shape[:2]) < _LEAST_SIDE:
         return False
     top, left = (max(length - _LOOKED_AT, 0) // 2 for length in rows.shape[:2])
-    part = rows[top : top + _LOOKED_AT, left : left + _LOOKED_AT].astype(float)
+    part = np.asarray(rows[top : top + _LOOKED_AT, left : left + _LOOKED_AT], float)
     down, across = _step(part[1:], part[:-1]), _step(part[:, 1:], part[:, :-1])
     is_smooth = 0 < down < _SMOOTH * _step(part, np.roll(part, len(part) // 3, axis=0))
     lags = range(1, _ALIKE + 1)

@@ -12,14 +12,13 @@ from .._models.flow.running import BatchDenoiser, OwnFlow
 from .._models.flow.weights import Flow
 from .._models.noise.policy import NoisePolicy
 from .._ops.geometry import per_channel
-from .._ops.patches import subsample
 from .._ops.threads import Runner
 from .optics import read_optics
 from .parameters import refuse_ignored
 from .reading import read_signals
-from .signals import Signals
+from .signals import SAMPLED_VALUES, Signals
 
-_VIEWED_VALUES, _SAMPLED_VALUES = 1 << 28, 1 << 24  # past the first, the second is drawn
+_MOST_VALUES = 1 << 28
 _SHARPENED_VALUES, _PSFS_ACROSS = 1 << 22, 4  # that are restored to learn from; in a crop of them
 
 
@@ -40,28 +39,26 @@ def read_examples(
     clean: Any,
     flow: Flow,
     policy: NoisePolicy,
+    n_updates: int,
     rng: np.random.Generator,
     run: Runner,
 ) -> list[pairs.Examples]:
     """The batches to draw crops from, each with its noise. Huge data is cut down first."""
-    optics, sides = read_optics(model.psf, signals), [signals.batches()]
+    optics, sides = read_optics(model.psf, signals), [signals]
     if clean is not None:
         refuse_ignored(model, ["train_noise"], "when clean is given")
         targets = read_signals(clean, model.channel_axis, model.signal_shape, name="clean")
-        sides.append(targets.batches_like(signals, "clean"))
+        targets.batches_like(signals, "clean")
+        sides.append(targets)
     needs_stand_ins = not optics.is_clear and clean is None and model.train_noise is None
-    n_values, at_least = signals.n_positions * signals.n_channels, (1,) * signals.rank
-    if policy.given is None or policy.given.ndim == 1:  # a map fits whole samples only
-        if needs_stand_ins:
-            n_values, at_least = (
-                _SHARPENED_VALUES,
-                tuple(_PSFS_ACROSS * n for n in optics.psf.shape),
-            )
-        elif n_values > _VIEWED_VALUES:
-            n_values = _SAMPLED_VALUES
-    seed = rng.integers(2**63)  # the same crops of both sides
-    limit = n_values // signals.n_channels
-    cut = [subsample(list(side), limit, at_least, np.random.default_rng(seed)) for side in sides]
+    seed = int(rng.integers(2**63))  # the same crops of both sides
+    if not policy.is_map:  # a map fits whole samples only
+        visited = n_updates * model.batch_size * pairs.PAIR_POSITIONS * flow.n_channels
+        n_values = min(max(visited // 2, SAMPLED_VALUES), _MOST_VALUES)
+        at_least = tuple(_PSFS_ACROSS * n * needs_stand_ins for n in optics.psf.shape)
+        n_values = _SHARPENED_VALUES if needs_stand_ins else n_values
+        sides = [side.cropped(n_values, at_least, seed) for side in sides]
+    cut = [list(sides[0].batches()), *(side.batches_like(sides[0], "clean") for side in sides[1:])]
 
     def examples(
         own: NoisePolicy, batch: np.ndarray, goal: np.ndarray | None = None

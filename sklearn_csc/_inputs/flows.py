@@ -8,7 +8,7 @@ import numpy as np
 from .._learning.flow import pairs
 from .._learning.flow.parameters import Architecture
 from .._models.flow.weights import Flow
-from .limits import check_weights
+from .limits import JOINT_CHANNELS, check_weights
 from .parameters import default_parameters, refuse_ignored
 from .reading import choose_atom_shape
 from .signals import Signals
@@ -16,7 +16,6 @@ from .signals import Signals
 _AUTO_ATOM, _AUTO_SCALES = (31, 7, 3), (1, 3, 2)  # by rank
 _MAX_AUTO_FILTERS, _AUTO_GROUPS = 32, 8  # for each channel
 _MAX_AUTO_GROUPS = 32  # in all, since each costs a root and a polynomial at every position
-_JOINT_CHANNELS = 16  # filters over all channels cost the square of their number
 _MIN_ATOMS_ACROSS = 3  # the coarsest scale of an automatic choice
 _STAND_IN_UPDATES = 300  # at least
 _EPOCHS, _MIN_UPDATES, _MAX_UPDATES = 60, 10, 4500  # the most bounds the time of a default fit
@@ -46,7 +45,7 @@ def choose_architecture(model: Any, signals: Signals) -> Architecture:
         raise ValueError("atom_size must be at least 2: a filter compares neighbours.")
     autoencoder, n_taps = model.flow == "autoencoder", math.prod(shape)
     n_filters, n_groups = model.n_components, model.n_groups
-    is_shared = isinstance(n_filters, str) and signals.n_channels > _JOINT_CHANNELS
+    is_shared = isinstance(n_filters, str) and signals.n_channels > JOINT_CHANNELS
     n_channels = 1 if is_shared else signals.n_channels
     if isinstance(n_filters, str):
         # The auto-encoder rebuilds the signal from its responses, so it needs a whole basis.
@@ -116,7 +115,7 @@ def check_resumable(model: Any, flow: Flow) -> None:
 
 
 def count_updates(signals: Signals, flow: Flow, batch_size: int, from_stand_ins: bool) -> int:
-    n_planes = min(signals.n_channels // flow.n_channels, _JOINT_CHANNELS)
+    n_planes = min(signals.n_channels // flow.n_channels, JOINT_CHANNELS)
     wanted = _EPOCHS * n_planes * signals.n_positions // (batch_size * pairs.PAIR_POSITIONS)
     if from_stand_ins:  # they are smaller, and a flow must not learn their flaws by heart
         wanted = max(wanted // 4, _STAND_IN_UPDATES)

@@ -68,7 +68,7 @@ def merge_repeats(
     """
     if not weights.any():
         raise ValueError("All weights are zero: at least one sample needs a non-zero weight.")
-    prints = np.vstack([_fingerprints(batch) for batch in signals.batches()])
+    prints = np.vstack([_fingerprints(batch) for batch in signals.batches().overviews()])
     keys, rows = np.column_stack([signals.shape_numbers, prints, labels]), np.flatnonzero(weights)
     _, firsts, groups = np.unique(keys[rows], axis=0, return_index=True, return_inverse=True)
     merged = np.bincount(groups.ravel(), weights[rows])

@@ -7,6 +7,7 @@ from .._ops.geometry import Shape
 
 MAX_CHANNELS = MAX_ATOMS = 1 << 14
 MAX_STEPS, MAX_GUIDE_WIDTH = 1 << 10, 1 << 10
+JOINT_CHANNELS = 16  # denoising with atoms over all channels costs the square of their number
 _MAX_PHASES = 1 << 12  # a stride, to the power of the number of axes
 _MAX_WEIGHTS = 1 << 28  # in one layer or flow, with the zeros of dilated atoms
 _SHORT = 64  # positions: a stride or dilation up to this is harmless on any sample

@@ -45,7 +45,9 @@ def pooled_levels(signals: Signals, noise_std: Any) -> np.ndarray:
         return typical_levels(given)
     batches, policy = signals.batches(), NoisePolicy(None)
     step = -(-min(signals.n_positions, len(batches) * BATCH_POSITIONS) // _POOLED_POSITIONS)
-    std = np.concatenate([policy.assess(policy.prepare(batch)).std for batch in batches[::step]])
+    std = np.concatenate(
+        [policy.assess(policy.prepare(x)).std for x in batches[::step].overviews()]
+    )
     return typical_levels(std.T)
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
+import joblib
 import numpy as np
 
 from .limits import MAX_ATOMS
@@ -130,6 +131,19 @@ def check_agrees(name: str, value: Any, found: Any, source: str) -> None:
         return
     if np.size(value) not in (1, np.size(found)) or np.any(np.not_equal(value, found)):
         raise ValueError(f'{name}={value}, but {source} has {found}. Leave it at "auto".')
+
+
+def is_same_value(one: Any, other: Any) -> bool:
+    """Whatever containers hold them."""
+    if one is other:
+        return True
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        return np.array_equal(one, other)
+    if is_sequence(one) and is_sequence(other):
+        return len(one) == len(other) and all(map(is_same_value, one, other))
+    if np.isscalar(one) and np.isscalar(other):
+        return bool(one == other)
+    return joblib.hash(one) == joblib.hash(other)
 
 
 def widen_integers(value: Any) -> Any:

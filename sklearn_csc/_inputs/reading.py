@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._ops.arrays import as_floats, channels_back, channels_first
 from .._ops.geometry import Shape
-from .containers import as_numbers, is_sample_list
+from .._ops.pieces import piece_tiles
+from .._ops.stores import Stored, Unread
+from .containers import as_checked, as_numbers, is_sample_list
 from .limits import check_channels
 from .parameters import check_values
 from .signals import Signals
@@ -32,12 +35,14 @@ def check_finite(array: np.ndarray, name: str = "X", nan_policy: str | None = No
             raise ValueError(f"{name} contains NaN. {omit if nan_policy else 'Fill the gaps'}.")
 
 
-def _unflatten(rows: np.ndarray, signal_shape: Shape) -> np.ndarray:
+def _unflatten(rows: Unread, signal_shape: Shape) -> Unread:
     if math.prod(signal_shape) != rows.shape[1]:
         raise ValueError(
             f"signal_shape={signal_shape} holds {math.prod(signal_shape)} values, but each row "
             f"of X has {rows.shape[1]}. Give the shape of one sample, channels included."
         )
+    if isinstance(rows, Stored):
+        return rows.unflattened(signal_shape)
     return rows.reshape(len(rows), *signal_shape)
 
 
@@ -56,17 +61,16 @@ def read_signals(
     nan_policy: str | None = None,
     name: str = "X",
 ) -> Signals:
-    """Validate ``X`` without copying it."""
+    """Validate ``X`` without copying it. The values of a store are checked as they are read."""
     X = list(X) if isinstance(X, Iterator) else X
     is_list = is_sample_list(X)
+    check = partial(check_finite, name=name, nan_policy=nan_policy)
     if is_list:
-        stacks = [as_numbers(sample, name)[None] for sample in X]
+        stacks = [as_checked(sample, name, check)[None] for sample in X]
     else:
-        stacks = [as_numbers(X, name, has_samples=True)]
+        stacks = [as_checked(X, name, check, has_samples=True)]
     if len({stack.ndim for stack in stacks}) > 1:
         raise ValueError(f"The samples in {name} differ in their number of axes.")
-    for stack in stacks:
-        check_finite(stack, name, nan_policy)
     is_flat = stacks[0].ndim == 2 and not is_list
     if signal_shape is not None and stacks[0].ndim == 2:
         stacks = [_unflatten(stack, tuple(signal_shape)) for stack in stacks]
@@ -98,13 +102,22 @@ def check_signal_shape(signals: Signals, signal_shape: Sequence[int]) -> None:
         )
 
 
+def _blank_channels(sample: Unread) -> np.ndarray:
+    is_blank = np.ones(sample.shape[1], bool)
+    for tile in piece_tiles(sample.shape[1:], 0):
+        is_blank &= np.isnan(np.fmax.reduce(tile.take(sample), tuple(range(2, sample.ndim))))[0]
+        if not is_blank.any():
+            break
+    return is_blank
+
+
 def refuse_unobserved(signals: Signals, or_channel: bool = False) -> None:
     """Refuse a sample of nothing but NaN, or one that has such a channel."""
     first = 0
     for stack in signals.stacks:
-        corners = stack[:, :, *[slice(1)] * signals.rank].reshape(len(stack), -1)
-        for row in np.flatnonzero(np.isnan(corners).any(axis=1)):
-            is_blank = np.isnan(np.fmax.reduce(stack[row], tuple(range(1, stack.ndim - 1))))
+        corners = np.asarray(stack[:, :, *[slice(1)] * signals.rank]).reshape(len(stack), -1)
+        for row in np.flatnonzero(np.isnan(corners).any(axis=1)).tolist():
+            is_blank = _blank_channels(stack[row : row + 1])
             if is_blank.all() or (or_channel and is_blank.any()):
                 part = "" if is_blank.all() else f"channel {is_blank.argmax()} of "
                 raise ValueError(
@@ -178,10 +191,15 @@ def read_atoms(atoms: Any, channel_axis: int | None, name: str) -> np.ndarray:
 
 def read_one_image(image: Any, channel_axis: int | None) -> Signals:
     """Validate the argument of a function that takes one sample."""
-    array = as_numbers(image, "image")
+    array = as_checked(image, "image", lambda values: None)  # they are checked below
     check_values({"channel_axis": channel_axis})
     if channel_axis is None and array.ndim == 3 and array.shape[2] in (3, 4):
         raise ValueError(
             f"An image of shape {array.shape} looks like a colour photo: pass channel_axis=-1."
         )
-    return read_signals([array], channel_axis, nan_policy="omit", name="image")
+    return read_signals(
+        [array if isinstance(array, np.ndarray) else image],
+        channel_axis,
+        nan_policy="omit",
+        name="image",
+    )

@@ -1,10 +1,12 @@
 """What the estimators need to know of a solve, to warn about it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._ops.geometry import spatial_axes
+from .._ops.stores import Unread
 
 
 class Report(NamedTuple):
@@ -14,14 +16,21 @@ class Report(NamedTuple):
     has_signal: bool
     has_codes: bool
 
+    @classmethod
+    def join(cls, reports: Iterable["Report"]) -> "Report":
+        return cls._make(map(max, zip(*reports, strict=True)))
+
 
 def has_nonzero(array: np.ndarray) -> bool:
     """Looks at one map first, which nearly always answers."""
     return bool(array[0, 0].any() or array.any())
 
 
-def make_report(batch: np.ndarray, has_codes: bool, gap: float = 0.0) -> Report:
+def make_report(batch: Unread, has_codes: bool, gap: float = 0.0) -> Report:
     """Constant samples need no codes."""
-    axes = spatial_axes(batch)
-    varies = has_codes or (np.fmin.reduce(batch, axes) < np.fmax.reduce(batch, axes)).any()
-    return Report(gap, bool(varies), has_codes)
+    if has_codes:
+        return Report(gap, True, True)
+    axes = spatial_axes(values := np.asarray(batch))
+    return Report(
+        gap, bool((np.fmin.reduce(values, axes) < np.fmax.reduce(values, axes)).any()), False
+    )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .geometry import Shape, spatial_axes
+from .stores import Unread
 
 
 def patch_view(signals: np.ndarray, shape: Shape) -> np.ndarray:
@@ -48,9 +49,15 @@ def crop_shape(shape: Shape, n_positions: int, at_least: Shape | int = 1) -> Sha
     return tuple(crop)
 
 
+def _read_crops(signals: Unread, shape: Shape, corners: tuple[np.ndarray, ...]) -> np.ndarray:
+    starts = np.transpose(corners)
+    boxes = (map(slice, start[1:], start[1:] + shape) for start in starts)
+    return np.array([signals[row, :, *box] for row, box in zip(corners[0], boxes, strict=True)])
+
+
 def subsample(
-    batches: list[np.ndarray], max_positions: int, at_least: Shape | int, rng: np.random.Generator
-) -> list[np.ndarray]:
+    batches: list[Unread], max_positions: int, at_least: Shape | int, rng: np.random.Generator
+) -> list[Unread]:
     """The batches, or random samples and crops of them if they hold more than ``max_positions``."""
     sizes = np.array([batch[:, 0].size for batch in batches])
     if sizes.sum() <= max_positions:
@@ -63,11 +70,11 @@ def subsample(
         count = -(-share * piece // math.prod(shape))
         if count and len(shape) == 1 and shape != batch.shape[2:]:
             # Overlapping crops would show one artefact several times, as if it recurred.
-            pieces = patch_view(batch, shape)[:, :: shape[0]]
-            picks = np.sort(rng.permutation(math.prod(pieces.shape[:2]))[:count])
-            taken.append(pieces[np.divmod(picks, pieces.shape[1])])
+            n_crops = batch.shape[2] // shape[0]
+            rows, at = np.divmod(np.sort(rng.permutation(len(batch) * n_crops)[:count]), n_crops)
+            taken.append(_read_crops(batch, shape, (rows, at * shape[0])))
         elif count and shape == batch.shape[2:]:
             taken.append(batch[np.sort(rng.permutation(len(batch))[:count])])
         elif count:
-            taken.append(patch_view(batch, shape)[draw_corners(batch, shape, count, rng)])
+            taken.append(_read_crops(batch, shape, draw_corners(batch, shape, count, rng)))
     return taken

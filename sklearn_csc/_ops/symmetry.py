@@ -12,7 +12,8 @@ class Pose(NamedTuple):
 
     def apply(self, signals: np.ndarray) -> np.ndarray:
         """A view."""
-        return np.flip(signals.swapaxes(-1, -2) if self.is_transposed else signals, self.flipped)
+        turned = np.moveaxis(signals, -1, -2) if self.is_transposed else signals
+        return np.flip(turned, self.flipped)
 
 
 def poses(invariance: str | None, rank: int) -> list[Pose]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .geometry import Shape, per_axis
+from .stores import Unread, select_spans
 from .threads import Runner, run_serially
 
 Box = tuple[slice, ...]
@@ -33,43 +34,65 @@ class Tile(NamedTuple):
     inner: Box
 
     @property
+    def shape(self) -> Shape:
+        return tuple(span.stop - span.start for span in self.outer)
+
+    @property
     def kept(self) -> Box:
         """``inner``, counted within ``outer``."""
         return moved(self.inner, -corner(self.outer))
 
-    def take(self, signals: np.ndarray) -> np.ndarray:
-        """The outer box: a view, unless it wraps."""
-        for axis, span in reversed(list(enumerate(self.outer, start=2))):
-            length = signals.shape[axis]
-            wraps = span.start < 0 or span.stop > length
-            index = np.arange(span.start, span.stop) % length if wraps else span
-            signals = signals[*[slice(None)] * axis, index]
-        return signals
+    def enlarged(self, factor: int) -> "Tile":
+        boxes = (tuple(slice(s.start * factor, s.stop * factor) for s in box) for box in self)
+        return Tile(*boxes)
+
+    def cut(self, signals: Unread) -> Unread:
+        """The outer box, not yet read."""
+        return select_spans(signals, list(map(_laps, self.outer, signals.shape[2:])))
+
+    def take(self, signals: Unread) -> np.ndarray:
+        """The outer box: of an array, a view unless it wraps."""
+        return np.asarray(self.cut(signals))
+
+
+def _laps(span: slice, length: int) -> list[slice]:
+    """The slices of an axis that a span covers in turn, as it wraps round."""
+    origins = range(span.start // length * length, span.stop, length)
+    return [slice(max(span.start - at, 0), min(span.stop - at, length)) for at in origins]
+
+
+def whole_tile(shape: Shape) -> Tile:
+    return Tile(whole_box(shape), whole_box(shape))
 
 
 def split_tiles(
-    shape: Shape, max_positions: int, halos: int | Shape = 0, multiple: int = 1, wraps: bool = False
+    shape: Shape,
+    max_positions: int,
+    halos: int | Shape = 0,
+    multiple: int | Shape = 1,
+    wraps: bool = False,
 ) -> list[Tile]:
     """Tiles of about ``max_positions`` with their halos, in C order.
 
     They start at multiples of ``multiple``, and are about twice as thick as their halos at least.
     """
     if math.prod(shape) <= max_positions:
-        return [Tile(whole_box(shape), whole_box(shape))]
-    halos = tuple(-(-halo // multiple) * multiple for halo in per_axis(halos, len(shape)))
+        return [whole_tile(shape)]
+    steps = per_axis(multiple, len(shape))
+    halos = tuple(-(-h // n) * n for h, n in zip(per_axis(halos, len(shape)), steps, strict=True))
     axes, counts = range(len(shape)), [1] * len(shape)
 
     def side(axis: int) -> int:
         return -(-shape[axis] // counts[axis]) + halos[axis] * min(counts[axis] - 1, 2)
 
     def room(axis: int) -> float:
-        if wraps and shape[axis] % multiple:  # a stride would lose its phase across the join
+        if wraps and shape[axis] % steps[axis]:  # a stride would lose its phase across the join
             return 0
-        return shape[axis] / (counts[axis] + 1) / max(halos[axis], multiple)
+        return shape[axis] / (counts[axis] + 1) / max(halos[axis], steps[axis])
 
     def spans(axis: int) -> Iterator[tuple[slice, slice]]:
         length, halo = shape[axis], halos[axis]
-        step = -(-length // (counts[axis] * multiple)) * multiple
+        step = -(-length // (counts[axis] * steps[axis])) * steps[axis]
         overhang = halo if wraps and counts[axis] > 1 else 0
         for start in range(0, length, step):
             stop = min(start + step, length)
@@ -83,7 +106,7 @@ def split_tiles(
 
 def map_tiles(
     work: Callable[[np.ndarray, Tile], Any],
-    signals: np.ndarray,
+    signals: Unread,
     tiles: list[Tile],
     run: Runner = run_serially,
 ) -> list[Any]:

@@ -104,11 +104,14 @@ def sample_ratios(
     return ratios.astype(samples.dtype).reshape(-1, *[1] * (samples.ndim - 1))
 
 
+def gain_products(approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """``(2, n)`` sums, whose ratio brings an approximation as near to its target as it can."""
+    return np.array([sample_products(approximation, other) for other in (target, approximation)])
+
+
 def fit_gain(codes: np.ndarray, approximation: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Scale each sample's codes so that their approximation is as near to its target as it can."""
-    overlaps = sample_products(approximation, target)
-    squares = sample_products(approximation, approximation)
-    return codes * sample_ratios(codes, overlaps, squares)
+    """Scale each sample's codes by the best gain for their approximation."""
+    return codes * sample_ratios(codes, *gain_products(approximation, target))
 
 
 def nearest_image(

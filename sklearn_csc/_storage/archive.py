@@ -79,6 +79,8 @@ def _build(kind: type, parameters: State, state: State, version: int) -> Any:
     estimator = kind(**parameters)
     vars(estimator).update(added)
     set_state(estimator, state)
+    if "n_channels" in state:  # one of this package's, and fitted
+        estimator._remember_parameters()
     return estimator
 
 

@@ -115,16 +115,18 @@ def test_the_threshold_algorithm_is_one_soft_threshold_across_tiles(boundary, rn
 @pytest.mark.parametrize(
     ("shape", "atom"), [((5000,), (17,)), ((700, 30), (4, 5)), ((200, 210), (4, 3))]
 )
-def test_tiles_of_a_huge_sample_leave_no_seams(shape, atom, rng, monkeypatch):
-    X = rng.standard_normal((1, *shape)).cumsum(axis=1)
-    coder = ConvSparseCoder(dictionary=random_atoms(rng, 3, *atom), tol=1e-7).fit(X)
+@pytest.mark.parametrize("boundary", ["zero", "circular"])
+def test_tiles_of_a_huge_sample_leave_no_seams(shape, atom, boundary, rng, monkeypatch):
+    X = rng.standard_normal((1, *shape))
+    atoms = random_atoms(rng, 3, *atom)
+    coder = ConvSparseCoder(dictionary=atoms, beta=0.7, tol=1e-7, boundary=boundary, **PLAIN).fit(X)
 
     def objective():
-        penalty = coder.beta_ * abs(coder.encode(X)).sum()
-        return np.sum((X - coder.reconstruct(X)) ** 2) / 2 + penalty
+        maps = coder.encode(X)
+        return np.sum((X - coder.decode(maps)) ** 2) / 2 + coder.beta_ * abs(maps).sum()
 
     whole = objective()
-    monkeypatch.setattr("sklearn_csc._models.sparse.lasso._TILE_VALUES", 100)
+    monkeypatch.setattr("sklearn_csc._ops.pieces.PIECE_VALUES", 100)
     assert objective() == pytest.approx(whole, rel=1e-5)
 
 

@@ -120,7 +120,7 @@ def test_tiles_do_not_change_the_features(shape, options, boundary, rng, monkeyp
     whole, atol = model.transform(X), 1e-10 if options else 1e-3  # a count may differ by one
     monkeypatch.setattr("sklearn_csc._models.layered.features._TILE_CODES", 100)
     assert_allclose(model.transform(X), whole, atol=atol)
-    monkeypatch.setattr("sklearn_csc._models.layered.intake._REGION_VALUES", 100)
+    monkeypatch.setattr("sklearn_csc._ops.pieces.PIECE_VALUES", 100)
     assert_allclose(model.transform(X), whole, atol=atol)
 
 

@@ -165,3 +165,30 @@ except RuntimeError as error:
     print(error)
 """
     assert "NUMBA_DISABLE_JIT" in run_python(code, NUMBA_DISABLE_JIT="1")
+
+
+@pytest.mark.parametrize("model", small_models(), ids=lambda model: type(model).__name__)
+def test_a_parameter_applies_at_once_or_asks_for_a_new_fit(model, tmp_path):
+    model = clone(model).fit(X, Y)
+    before, size = model.transform(X), "patch_size" if hasattr(model, "estimator") else "atom_size"
+    assert_array_equal(model.set_params(n_jobs=2, random_state=0).transform(X), before)
+    fitted_with = getattr(model, size)
+    for call in (lambda: model.transform(X), lambda: csc.save(model, tmp_path / "model")):
+        model.set_params(**{size: 3})
+        with pytest.raises(ValueError, match=f"{size} has changed since fit"):
+            call()
+    assert_array_equal(model.set_params(**{size: fitted_with}).transform(X), before)
+    assert not np.array_equal(model.set_params(**{size: 3}).fit(X, Y).transform(X), before)
+
+
+def test_a_loaded_coder_does_not_ignore_a_new_beta(tmp_path):
+    csc.save(small_models()[0].fit(X), tmp_path / "coder")
+    with pytest.raises(ValueError, match="beta has changed since fit"):
+        csc.load(tmp_path / "coder").set_params(beta=0.5).encode(X)
+
+
+def test_max_iter_counts_the_iterations_of_ml_ista_and_leaves_learning_alone():
+    options = {"n_components": (4, 4), "pursuit": "ml_ista", "random_state": 0}
+    one, many = (csc.LayeredThresholdingTransformer(max_iter=n, **options).fit(X) for n in (1, 9))
+    assert_array_equal(one.components_[1], many.components_[1])
+    assert not np.allclose(one.transform(X), many.transform(X))

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 import threading
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+import zarr
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import random_atoms, smooth_images
@@ -108,3 +110,39 @@ print(analyse(np.ones((1, 1, 5)), np.ones((1, 1, 3))).sum(), convolution.analyse
         "13.0",
         "None",
     ]
+
+
+def test_learning_sends_each_batch_once(client, monkeypatch):
+    sent, submit = [], client.submit
+
+    def watched(function, *arguments, **options):
+        sent.extend(x for x in arguments if isinstance(x, np.ndarray))
+        for _, (_, job, *_), _ in options.get("tasks", []):
+            assert not isinstance(job[0], np.ndarray)
+        return submit(function, *arguments, **options)
+
+    monkeypatch.setattr(client, "submit", watched)
+    with joblib.parallel_config("dask"):
+        clone(ESTIMATORS[0]).fit(X)
+    assert sum(batch.size for batch in sent) == X.size
+
+
+def test_workers_of_both_vector_widths_give_the_serial_result(client, tmp_path, monkeypatch):
+    if platform.machine() != "x86_64":
+        pytest.skip("the narrow width is that of AVX2")
+    monkeypatch.setattr("sklearn_csc._ops.pieces.PIECE_VALUES", 30_000)
+    photo = [zarr.create_array(tmp_path / "photo", data=np.block([[*X[:5]]] * 5))]
+    coder = clone(ESTIMATORS[0]).set_params(tol=1e-3)
+    model = coder.fit(X).decode(coder.encode(photo))
+    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    cluster = client.cluster
+    spec = cluster.new_spec | {"options": cluster.new_spec["options"] | {"env": narrow}}
+    cluster.worker_spec["narrow"] = spec
+    cluster.scale(3)
+    client.wait_for_workers(3)
+    with joblib.parallel_config("dask"):
+        mixed = coder.fit(X).decode(coder.encode(photo))
+    assert client.run(lambda dask_worker: dask_worker.state.executed_count)[
+        cluster.workers["narrow"].worker_address
+    ]
+    assert np.linalg.norm(mixed - model) < 0.02 * np.linalg.norm(model)

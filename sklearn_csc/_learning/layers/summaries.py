@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._models.layered.intake import Intake
 from ..._models.layered.summaries import N_MAIN, RESOLUTION, Summaries, measure, to_ranks
+from ..._ops.geometry import Shape
 
 SUMMARY_POSITIONS = 1 << 20
 _N_KNOTS = 17
@@ -21,14 +22,14 @@ def _usual(loudness: np.ndarray) -> np.ndarray:
 
 
 def fit_summaries(
-    intake: Intake, batches: list[np.ndarray], most: int, seed: int
+    intake: Intake, batches: list[np.ndarray], shapes: list[Shape], most: int, seed: int
 ) -> tuple[np.ndarray, Summaries]:
-    """The channels' scales, and summaries with up to ``most`` mixtures, from whole raw samples."""
+    """The channels' scales, and summaries with up to ``most`` mixtures, from raw overviews."""
     rng = np.random.default_rng(seed)
     loudness = [intake.regions(batch).loudness() for batch in batches]
     scales = _usual(np.vstack(loudness))
-    pairs = zip(batches, loudness, strict=True)
-    measured = np.vstack([measure(batch, own / scales, scales) for batch, own in pairs])
+    parts = zip(batches, loudness, shapes, strict=True)
+    measured = np.vstack([measure(x, own / scales, scales, shape[2:]) for x, own, shape in parts])
     knots = np.quantile(measured, np.linspace(0, 1, _N_KNOTS), axis=0)
     is_live = knots[-1] - knots[0] > 10 * RESOLUTION
     is_live[-1, 1:] = False  # all channels share the sample's size

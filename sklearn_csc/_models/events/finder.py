@@ -1,17 +1,19 @@
-"""What a fitted coder does to one batch, to list its events and its artefacts."""
+"""What a fitted coder does to one piece, to list its events and its artefacts."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 
 from ..._ops.arrays import as_floats
 from ..._ops.baseline import block_peaks, find_artefacts, remove_baseline, split_raw, usual_largest
 from ..._ops.geometry import Shape, spatial_axes
+from ..._ops.pieces import Piece
 from ..._ops.sparse import Codes
 from ..._ops.threads import Runner
-from ..._ops.tiles import Tile, corner, map_tiles, split_tiles
+from ..._ops.tiles import Tile, corner, split_tiles
 from ..._problem.operators import Dictionary
 from ..noise.background import Whitener, false_alarm_level
 from .matching import Matching
@@ -51,6 +53,21 @@ class Artefacts(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
 
+    def mended(self, seams: list[np.ndarray]) -> "Artefacts":
+        """Join the boxes that touch across the places where each axis was cut."""
+        cuts = zip(self.start.T, self.stop.T, seams, strict=True)
+        at_seam = np.flatnonzero(np.any([np.isin(a, at) | np.isin(b, at) for a, b, at in cuts], 0))
+        sample, start, stop = (column[at_seam] for column in self)
+        reaches = (start[:, None] <= stop).all(axis=2) & (sample[:, None] == sample)
+        groups = np.arange(len(self.sample))
+        labels = connected_components(reaches & reaches.T, directed=False)[1]
+        groups[at_seam] = at_seam[np.unique(labels, return_index=True)[1]][labels]
+        start, stop, kept = self.start.copy(), self.stop.copy(), np.unique(groups)
+        np.minimum.at(start, groups, self.start)
+        np.maximum.at(stop, groups, self.stop)
+        kept = kept[np.lexsort((*start[kept].T[::-1], self.sample[kept]))]
+        return Artefacts(self.sample[kept], start[kept], stop[kept])
+
 
 class _Detail(NamedTuple):
     values: np.ndarray  # whitened, with NaN for gaps and artefacts
@@ -86,39 +103,30 @@ class EventFinder(NamedTuple):
         n_atoms, n_channels = self.dictionary.atoms.shape[:2]
         return min(_TILE_RESPONSES // n_atoms, TILE_VALUES // n_channels)
 
-    def events(self, batch: np.ndarray, run: Runner) -> Events:
-        """In order of sample and position."""
-        shape = batch.shape[2:]
-        bar = false_alarm_level(math.prod(shape) * len(self.dictionary.atoms))
+    def events(self, piece: Piece, run: Runner) -> Events:
+        bar = false_alarm_level(math.prod(piece.shape) * len(self.dictionary.atoms))
+        events, (outer, inner) = self._search(as_floats(piece.read()), bar, run), piece.tile
+        places, ends = events.position + corner(outer), [span.stop for span in inner]
+        is_own = ((places >= corner(inner)) & (places < ends)).all(axis=1)
+        location, sample = events.location + corner(outer), events.sample + piece.rows.start
+        return events._replace(sample=sample, position=places, location=location).select(is_own)
 
-        def search(part: np.ndarray, tile: Tile) -> Events:
-            events, start = self._search(as_floats(part), bar, run), corner(tile.outer)
-            places, ends = events.position + start, [span.stop for span in tile.inner]
-            is_own = ((places >= corner(tile.inner)) & (places < ends)).all(axis=1)
-            return events._replace(position=places, location=events.location + start).select(is_own)
-
-        parts = map_tiles(search, batch, self._tiles(shape))
-        events = Events._make(map(np.concatenate, zip(*parts, strict=True)))
-        return events.select(np.lexsort((*events.position.T[::-1], events.sample)))
-
-    def artefacts(self, batch: np.ndarray, run: Runner) -> Artefacts:
+    def artefacts(self, piece: Piece, run: Runner) -> Artefacts:
         """The box around each connected set of values that are set aside."""
-        flags = np.zeros((len(batch), *batch.shape[2:]), bool)
-
-        def mark(part: np.ndarray, tile: Tile) -> None:
-            found = self._detail(as_floats(part), run).artefacts
-            flags[:, *tile.inner] = found.max(axis=1)[:, *tile.kept]
-
-        map_tiles(mark, batch, self._tiles(batch.shape[2:]))
+        flags = piece.kept(self._detail(as_floats(piece.read()), run).artefacts).max(axis=1)
         touching = np.zeros((3,) * flags.ndim, bool)
         touching[1] = True
         boxes = ndimage.find_objects(ndimage.label(flags, touching)[0]) if flags.any() else []
         edges = np.array([[(s.start, s.stop) for s in box] for box in boxes], int)
-        starts, stops = edges.reshape(-1, flags.ndim, 2).T
-        spatial = 1 if flags.ndim == 2 else slice(1, None)
-        return Artefacts(starts[0], starts[spatial].T, stops[spatial].T)
+        starts, stops = np.moveaxis(edges.reshape(-1, flags.ndim, 2), 2, 0)
+        origin = corner(piece.tile.inner)
+        return Artefacts(
+            starts[:, 0] + piece.rows.start, starts[:, 1:] + origin, stops[:, 1:] + origin
+        )
 
-    def _tiles(self, shape: Shape) -> list[Tile]:
+    def tiles(self, full_shape: Shape) -> list[Tile]:
+        """Of a sample of shape ``(C, *spatial)``."""
+        shape = full_shape[1:]
         halos = tuple(_HALOS[len(shape) - 1] * size for size in self.dictionary.atom_shape)
         if not self.dictionary.wraps:
             return split_tiles(shape, self.max_positions, halos)

@@ -195,6 +195,10 @@ class ChannelFlows(NamedTuple):
 
     flows: Mapping[str, Flow]  # by the names of the shipped ones
 
+    @property
+    def flow(self) -> Flow:
+        return self.flows["grey"]
+
     @classmethod
     def of_one(cls, flow: Flow) -> "ChannelFlows":
         return cls({"grey": flow, "grey_blind": flow})

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._ops.arrays import as_floats, compute_dtype
 from ..._ops.geometry import Shape, per_channel
+from ..._ops.pieces import Piece
 from ..._ops.threads import Runner
 from ..._ops.tiles import Tile, map_tiles, split_tiles, whole_box
 from ..noise.model import Noise, Traits
@@ -63,6 +64,19 @@ class Workload(NamedTuple):
     def at_level(self, factor: float) -> "Workload":
         return self._replace(jobs=[job._replace(std=job.std * factor) for job in self.jobs])
 
+    def without_maps(self) -> "Workload":
+        jobs = [job._replace(traits=job.traits._replace(variance=None)) for job in self.jobs]
+        return self._replace(jobs=jobs)
+
+    def moved_to(self, piece: Piece, signals: np.ndarray) -> "Workload":
+        """From the jobs for a mosaic, those for a piece that holds these signals."""
+        if not any(job.traits.gauges for job in self.jobs):
+            return self
+        entered = self.enter(signals)
+        traits = (job.traits.moved_to(piece, job.take(entered)[0]) for job in self.jobs)
+        jobs = [job._replace(traits=own) for job, own in zip(self.jobs, traits, strict=True)]
+        return self._replace(jobs=jobs)
+
     def enter(self, signals: np.ndarray) -> np.ndarray:
         return signals if self.basis is None else _mix(self.basis, signals)
 
@@ -90,6 +104,10 @@ def make_jobs(flow: Flow, noise: Noise, rows: list[int], channels: list[int]) ->
 
 class Flows(Protocol):
     """Weights, and the way in which they serve the channels."""
+
+    @property
+    def flow(self) -> Flow:
+        """One of the flows, which all reach equally far."""
 
     def assign(self, batch: Prepared, policy: NoisePolicy) -> Workload: ...
 
@@ -126,13 +144,17 @@ def tile_positions(flow: Flow) -> int:
     return _GUIDED_TILE if flow.guide else _TILE_VALUES // flow.n_channels
 
 
-def _tiles(flow: Flow, shape: Shape) -> list[Tile]:
+def tile_spacing(flow: Flow) -> tuple[Shape, int]:
+    """The halos of a flow's tiles, and the multiple at which they start."""
     n_steps, coarsest = len(flow.data_weights), 2 ** (len(flow.banks) - 1)
     reach = max(n_steps, min(n_steps, _FELT_STEPS) * coarsest, _GUIDE_REACH * bool(flow.guide))
+    return tuple(reach * (size - 1) for size in flow.atom_shape), 2 * coarsest
+
+
+def _tiles(flow: Flow, shape: Shape) -> list[Tile]:
     sees_all = flow.autoencoder or flow.tied
     limit = int(np.prod(shape)) if sees_all else tile_positions(flow)
-    halos = tuple(reach * (size - 1) for size in flow.atom_shape)
-    return split_tiles(shape, limit, halos, 2 * coarsest)
+    return split_tiles(shape, limit, *tile_spacing(flow))
 
 
 def _run_job(
@@ -185,6 +207,16 @@ class BatchDenoiser(NamedTuple):
     flows: Flows
     policy: NoisePolicy
     strength: float
+    piece: Piece | None = None  # that the batch is, if it knows the workload of its sample
+
+    def for_piece(self, piece: Piece) -> "BatchDenoiser":
+        policy = self.policy.within(piece.tile.outer)
+        return self._replace(policy=policy, piece=None if piece.known is None else piece)
+
+    def _assign(self, prepared: Prepared) -> Workload:
+        if self.piece is None:
+            return self.flows.assign(prepared, self.policy)
+        return self.piece.known.moved_to(self.piece, prepared.signals)
 
     def at_strength(self, n_channels: int) -> "BatchDenoiser":
         return self._replace(policy=self.policy.at_strength(self.strength, n_channels))
@@ -197,7 +229,7 @@ class BatchDenoiser(NamedTuple):
 
     def last_iterates(self, prepared: Prepared, run: Runner, n_last: int = 1) -> list[np.ndarray]:
         """The states after the flow's last steps. None strays far from the input, or its range."""
-        workload, signals = self.flows.assign(prepared, self.policy), prepared.signals
+        workload, signals = self._assign(prepared), prepared.signals
         dtype = compute_dtype(signals.dtype)
         low, high = value_range(signals)
         margin, largest = np.zeros(low.shape), np.finfo(dtype).max
@@ -212,11 +244,10 @@ class BatchDenoiser(NamedTuple):
                 np.clip(state, *(per_channel(bound, state) for bound in bounds), out=state)
         return states
 
-    def stein_risks(self, batch: np.ndarray, run: Runner) -> np.ndarray:
-        """Stein's unbiased estimate of each sample's mean squared error."""
-        prepared = self.policy.prepare(batch)
+    def stein_risks(self, prepared: Prepared, run: Runner) -> np.ndarray:
+        """Stein's unbiased estimate of each value's squared error."""
         signals = prepared.signals.astype(float)
-        workload, rng = self.flows.assign(prepared, self.policy), np.random.default_rng(0x5EED)
+        workload, rng = self._assign(prepared), np.random.default_rng(0x5EED)
         probe, entered = np.zeros(signals.shape), workload.enter(signals)
         for job in workload.jobs:
             values = job.take(entered)
@@ -229,10 +260,11 @@ class BatchDenoiser(NamedTuple):
         def change(offset: np.ndarray | float) -> np.ndarray:
             return flow_changes(workload, signals + offset, self.strength, 1, run)[0]
 
-        return prepared.observed_means(stein_terms(change, workload.leave(probe)))
+        return stein_terms(change, workload.leave(probe))
 
     def energies(self, pair: Sequence[np.ndarray], run: Runner, step: int) -> np.ndarray:
         """``σ²·E(u/σ)`` of each sample of ``pair[0]``, once the guide has read ``pair[1]``."""
+        pair = list(map(np.asarray, pair))
         sums = np.zeros(len(pair[0]))
         for job, landscape, state in self._landscapes(pair, run)[1]:
             scale = np.square(job.std * self.strength).mean(axis=1)
@@ -242,6 +274,7 @@ class BatchDenoiser(NamedTuple):
 
     def gradients(self, pair: Sequence[np.ndarray], run: Runner, step: int) -> np.ndarray:
         """The gradient of `energies`."""
+        pair = list(map(np.asarray, pair))
         workload, landscapes = self._landscapes(pair, run)
         fields = np.zeros(pair[0].shape, compute_dtype(pair[0].dtype))
         for job, landscape, state in landscapes:

@@ -1,21 +1,30 @@
 """One row of features for each sample, from the maps of all layers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._ops.geometry import Shape, code_shape
 from ..._ops.pooling import Pooled, Pooling, keep_winners, pool_tile
 from ..._ops.threads import Runner
-from ..._ops.tiles import Tile, corner, map_tiles, moved, split_tiles, whole_box
+from ..._ops.tiles import Tile, corner, map_tiles, moved, split_tiles, whole_tile
 from .intake import Regions, scale_down
 from .network import Maps, Network
 
 _TILE_CODES = 1 << 22  # 16 MB of float32, beside which a halo costs little
 _BLOCK_CODES = 1 << 19  # the maps of a block stay in the cache
 _MIN_BLOCK = 8  # samples; with fewer, the calls cost more than the cache saves
+
+
+class Pursuit(NamedTuple):
+    """What codes a tile, and how tiles are to be cut for it."""
+
+    code: Callable[[np.ndarray], Maps]
+    halos: Shape
+    max_positions: int
 
 
 def _pool_layers(
@@ -45,7 +54,7 @@ def pool_codes(
     network: Network, poolings: Sequence[Pooling], shape: Shape, codes: Maps
 ) -> list[Pooled]:
     """Each layer's whole maps under each pooling."""
-    whole = _pool_layers(network, poolings, shape, codes, Tile(whole_box(shape), whole_box(shape)))
+    whole = _pool_layers(network, poolings, shape, codes, whole_tile(shape))
     return _join_tiles(network, poolings, shape, [list(whole)])
 
 
@@ -61,19 +70,22 @@ def pooled_forward(
     shape: Shape,
     dtype: np.dtype,
     run: Runner,
+    pursuit: Pursuit | None = None,
 ) -> np.ndarray:
-    """The features of the pass over a batch, each of whose samples has a divisor.
+    """The features of the pass, or of a pursuit, over samples that each have a divisor.
 
     Tiles of each region are coded, so the maps are never whole.
     """
-    rank, halos = len(shape), network.reach()
+    rank = len(shape)
+    tile_positions = network.block_positions(rank, _TILE_CODES)
+    code, halos, limit = pursuit or Pursuit(network.forward, network.reach(), tile_positions)
     split = partial(split_tiles, multiple=network.steps()[-1], wraps=network.wraps)
 
     def pool_part(region: Tile, part: np.ndarray, tile: Tile) -> Maps:
         pairs = zip(tile.inner, region.kept, strict=True)
         own = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
         placed = Tile(*(moved(box, corner(region.outer)) for box in (tile.outer, own)))
-        return list(_pool_layers(network, poolings, shape, network.forward(part), placed))
+        return list(_pool_layers(network, poolings, shape, code(part), placed))
 
     def pool_block(block: slice) -> np.ndarray:
         parts = []
@@ -81,7 +93,7 @@ def pooled_forward(
             detail = scale_down(regions.read(number)[block], divisors[block]).astype(
                 dtype, copy=False
             )
-            tiles = split(detail.shape[2:], network.block_positions(rank, _TILE_CODES), halos)
+            tiles = split(detail.shape[2:], limit, halos)
             parts += map_tiles(partial(pool_part, region), detail, tiles, run)
         return to_rows(_join_tiles(network, poolings, shape, parts))
 

@@ -10,9 +10,10 @@ import numpy as np
 from ..._ops.arrays import as_floats
 from ..._ops.baseline import baseline_reach, split_raw
 from ..._ops.geometry import Shape
-from ..._ops.tiles import Tile, split_tiles, whole_box
+from ..._ops.pieces import piece_tiles
+from ..._ops.stores import Unread
+from ..._ops.tiles import Tile, whole_tile
 
-_REGION_VALUES = 1 << 22  # 16 MB of float32, beside which a halo costs little
 _PEAKEDNESS = 3.0  # root mean square over mean magnitude; noise has 1.25, and an ECG about 2
 _SILENCE = 1e-6  # of the usual loudness: a fainter sample is rounding error, and stays faint
 
@@ -53,10 +54,9 @@ class Intake(NamedTuple):
         detail, slow = split_raw(signals, self.baseline_size, self.boundary, self.baseline)
         return detail, slow if isinstance(slow, int) else self.balance(slow, 1)
 
-    def regions(self, batch: np.ndarray, halos: int | Shape = 0, multiple: int = 1) -> Regions:
+    def regions(self, batch: Unread, halos: int | Shape = 0, multiple: int = 1) -> Regions:
         halos = tuple(np.add(halos, baseline_reach(self.baseline_size)).tolist())
-        size, wraps = _REGION_VALUES // batch.shape[1], self.boundary == "circular"
-        tiles = split_tiles(batch.shape[2:], size, halos, multiple, wraps)
+        tiles = piece_tiles(batch.shape[1:], halos, multiple, self.boundary == "circular")
         return Regions(tiles, lru_cache(1)(lambda n: self.split(tiles[n].take(batch))[0]))
 
     def relative_loudness(self, regions: Regions) -> np.ndarray | None:
@@ -66,8 +66,7 @@ class Intake(NamedTuple):
     def prepare(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Whole details at the usual loudness, and the relative loudness that they had."""
         detail = self.split(batch)[0]
-        box = whole_box(batch.shape[2:])
-        loudness = self.relative_loudness(Regions([Tile(box, box)], lambda _: detail))
+        loudness = self.relative_loudness(Regions([whole_tile(batch.shape[2:])], lambda _: detail))
         return detail if loudness is None else scale_down(detail, gains(loudness)), loudness
 
     @property

@@ -1,27 +1,43 @@
 """The pursuits of the multi-layer model, as a fitted layered estimator runs them on one batch."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ..._ops import pieces
 from ..._ops.arrays import compute_dtype
+from ..._ops.baseline import baseline_reach
+from ..._ops.geometry import Shape
+from ..._ops.pieces import Piece, overview, piece_tiles
 from ..._ops.pooling import Pooling
+from ..._ops.stores import Stored, Unread
 from ..._ops.symmetry import Pose
 from ..._ops.threads import Runner
+from ..._ops.tiles import Tile
 from ..._problem.data_terms import SquaredError
 from ..._problem.operators import Chain, Mask
 from ..._problem.penalties import lasso_penalty
-from ..._problem.solvers import Factor, Iteration, fit_gain, nearest_image, proximal_descent
+from ..._problem.solvers import (
+    Factor,
+    Iteration,
+    gain_products,
+    nearest_image,
+    proximal_descent,
+    sample_ratios,
+)
 from ..report import Report, has_nonzero, make_report
 from ..sparse.lasso import solve_lasso
-from .features import pool_codes, pooled_forward, to_rows
+from .features import Pursuit, pool_codes, pooled_forward, to_rows
 from .intake import Intake, gains
 from .network import Maps, Network, Record
 from .summaries import Summaries
 
 _REFIT_STEPS = 12  # of conjugate gradients, each of which costs two passes
+_PURSUIT_CODES = 1 << 24  # 64 MB of float32, of which a pursuit holds several copies
+_FELT_PASSES = 7  # all those of four iterations
 
 
 class Tape(NamedTuple):
@@ -43,15 +59,35 @@ class LayeredCoder(NamedTuple):
     intake: Intake
     summaries: Summaries | None
     poses: Sequence[Pose]
+    start_products: np.ndarray | None = None  # for ML-ISTA's gain, if a sample's tiles share it
+
+    @property
+    def whole_positions(self) -> int:
+        """The most whose maps a pursuit or a refit holds at once."""
+        return self.network.block_positions(len(self.intake.baseline_size), _PURSUIT_CODES)
+
+    def tiles(self, shape: Shape) -> list[Tile]:
+        """The pieces in which a sample of shape ``(C, *spatial)`` is reconstructed."""
+        halos = tuple(np.add(self._halos(), baseline_reach(self.intake.baseline_size)).tolist())
+        spacing = self.network.steps()[-1], self.network.wraps
+        return piece_tiles(shape, halos, *spacing, self.whole_positions)
+
+    def gain_products(self, piece: Piece, run: Runner, divisor: float = 1.0) -> np.ndarray:
+        """Of the forward pass, in the piece's own box."""
+        detail = self.intake.split(piece.read())[0] / divisor
+        decoded = self.network.decode(self.network.forward(detail)[-1], detail.shape[2:])
+        return gain_products(piece.kept(decoded), piece.kept(detail))
 
     def encode(self, run: Runner, job: tuple[np.ndarray, ...]) -> Report:
         """Write the maps of ``job[0]`` into the other arrays of ``job``."""
         batch, *out = job
-        detail = self.intake.split(batch)[0].astype(out[0].dtype, copy=False)
+        detail = self.intake.split(np.asarray(batch))[0].astype(out[0].dtype, copy=False)
         return self.pursue(detail, run, out)[1]
 
-    def features(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        """The mean over the poses."""
+    def features(self, batch: Unread, run: Runner) -> tuple[np.ndarray, Report]:
+        """The mean over the poses. A huge sample in a store is read a region at a time."""
+        if not (self.poolings and isinstance(batch, Stored) and batch.size > pieces.PIECE_VALUES):
+            batch = np.asarray(batch)
         rows, report = self._features(batch, run)
         for pose in self.poses[1:]:
             rows += self._features(pose.apply(batch), run)[0]
@@ -63,22 +99,24 @@ class LayeredCoder(NamedTuple):
             return np.empty((len(batch), 0))
         return self.summaries.features(batch, loudness, self.intake.scales)
 
-    def reconstruct(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        detail, baseline = self.intake.split(batch)
+    def reconstruct(self, piece: Piece, run: Runner) -> tuple[np.ndarray, Report]:
+        detail, baseline = self.intake.split(batch := piece.read())
         if self.pursuit == "thresholding" or (self.steps and self.n_iterations == 1):
             approximation = self._refit(detail)
             report = make_report(batch, has_nonzero(approximation))
         else:
-            codes, report = self.pursue(detail, run)
+            codes, report = self._replace(start_products=piece.known).pursue(detail, run)
             approximation = self.network.decode(codes[-1], batch.shape[2:])
-        return self.intake.balance(approximation, 1) + baseline, report
+        return piece.kept(self.intake.balance(approximation, 1) + baseline), report
 
     def _features(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
-        if self.poolings and self.pursuit == "thresholding":
-            rows, loudness = self._pool_by_tiles(batch, run)
-            report = make_report(batch, bool(rows.max() > 1e-6))
+        is_huge = math.prod(batch.shape[2:]) > self.whole_positions
+        if self.poolings and (self.pursuit == "thresholding" or is_huge):
+            rows, loudness, gap = self._pool_by_tiles(batch, run)
+            has_codes = bool(rows.max() > 1e-6)
+            report = make_report(overview(batch, batch.shape[1:]), has_codes, gap)
         else:
-            detail, loudness = self.intake.prepare(batch)
+            detail, loudness = self.intake.prepare(np.asarray(batch))
             codes, report = self.pursue(detail, run)
             rows = codes[-1].reshape(len(batch), -1)
             if self.poolings:
@@ -89,19 +127,34 @@ class LayeredCoder(NamedTuple):
         return np.hstack(parts, dtype=compute_dtype(batch.dtype)), report
 
     def _pool_by_tiles(
-        self, batch: np.ndarray, run: Runner
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The maps' features, and the samples' relative loudness."""
-        regions = self.intake.regions(batch, self.network.reach(), self.network.steps()[-1])
+        self, batch: Unread, run: Runner
+    ) -> tuple[np.ndarray, np.ndarray | None, float]:
+        """The maps' features, the samples' relative loudness, and the worst gap of a lasso."""
+        is_one_pass = self.pursuit == "thresholding"
+        halos = self.network.reach() if is_one_pass else self._halos()
+        regions = self.intake.regions(batch, halos, self.network.steps()[-1])
         loudness, unit = self.intake.relative_loudness(regions), self.intake.usual_loudness
         divisors = np.ones(len(batch)) if loudness is None else gains(loudness) * unit
         # Counts of winners gain nothing from double precision, and without a unit need no range.
-        is_counted = any(pooling.n_rivals > 1 for pooling in self.poolings)
+        is_counted = is_one_pass and any(pooling.n_rivals > 1 for pooling in self.poolings)
         dtype = np.dtype(np.float32) if is_counted else compute_dtype(batch.dtype)
-        network, shape = self.network.in_unit(unit), batch.shape[2:]
-        return pooled_forward(
-            network, self.poolings, regions, divisors, shape, dtype, run
-        ), loudness
+        coder, gaps = self._replace(network=self.network.in_unit(unit)), [0.0]
+        if self.steps:
+            cut = (
+                Piece(t.cut(batch), slice(1), batch.shape[2:], t)
+                for t in self.tiles(batch.shape[1:])
+            )
+            products = [coder.gain_products(piece, run, divisors.item()) for piece in cut]
+            coder = coder._replace(start_products=np.sum(products, axis=0))
+
+        def code(part: np.ndarray) -> Maps:
+            codes, report = coder.pursue(part, run)
+            gaps.append(report.gap)
+            return codes
+
+        pursuit = None if is_one_pass else Pursuit(code, halos, self.whole_positions)
+        settings = self.poolings, regions, divisors, batch.shape[2:], dtype
+        return pooled_forward(coder.network, *settings, run, pursuit), loudness, max(gaps)
 
     def pursue(
         self,
@@ -143,10 +196,16 @@ class LayeredCoder(NamedTuple):
         codes, n_more = network.forward(signals, records=records), self.n_iterations - 1
         if not n_more:
             return codes
-        start = fit_gain(codes[-1], network.decode(codes[-1], shape), signals)
+        if (products := self.start_products) is None:
+            products = gain_products(network.decode(codes[-1], shape), signals)
+        start = codes[-1] * sample_ratios(codes[-1], *products)
         penalties = [layer.penalty for layer in network.layers]
         factors = list(map(Factor, network.dictionaries(shape), penalties, self.steps))
         return proximal_descent(SquaredError(signals), factors, start, n_more, is_fista, iterations)
+
+    def _halos(self) -> Shape:
+        """Each iteration goes down and up through the layers, but what it carries soon fades."""
+        return tuple(_FELT_PASSES * reach for reach in self.network.reach())
 
     def _refit(self, signals: np.ndarray) -> np.ndarray:
         """The least-squares approximation by the atoms that the forward pass keeps.

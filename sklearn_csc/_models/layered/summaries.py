@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._ops.geometry import Shape
+from ..._ops.pieces import overview
 from ..._ops.pooling import windows
+from ..._ops.stores import Unread
 
 N_MAIN = 2  # level and loudness come first among a channel's summaries; then a trend for each axis
 RESOLUTION = 1e-3  # of a channel's usual loudness: smaller differences may be rounding error
@@ -14,8 +17,10 @@ _QUANTILES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
 _SORTED_POSITIONS = 1 << 16
 
 
-def measure(batch: np.ndarray, loudness: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """``[sample, summary, channel]`` of raw samples, in units of the channels' ``scales``."""
+def measure(
+    batch: np.ndarray, loudness: np.ndarray, scales: np.ndarray, full_shape: Shape
+) -> np.ndarray:
+    """``[sample, summary, channel]`` of raw samples or their mosaics, in units of ``scales``."""
     n, n_channels, *shape = batch.shape
     axes, cells = tuple(range(2, batch.ndim)), batch
     for axis in axes:
@@ -31,7 +36,7 @@ def measure(batch: np.ndarray, loudness: np.ndarray, scales: np.ndarray) -> np.n
     quantiles = values[..., np.rint(_QUANTILES * (values.shape[2] - 1)).astype(int)]
     parts = [batch.mean(axes, float), *trends, cells.reshape(flat), quantiles]
     level, *others = np.moveaxis(np.dstack(parts) / scales[:, None], 2, 0)
-    size = np.full_like(level, math.log(math.prod(shape)))
+    size = np.full_like(level, math.log(math.prod(full_shape)))
     return np.stack([level, np.log(loudness + RESOLUTION**2), *others, size], axis=1)
 
 
@@ -58,8 +63,9 @@ class Summaries(NamedTuple):
     def n_features(self, rank: int) -> int:
         return (N_MAIN + rank) * self.knots.shape[2] + len(self.thresholds)
 
-    def features(self, batch: np.ndarray, loudness: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        measured, main = measure(batch, loudness, scales), slice(N_MAIN + batch.ndim - 2)
+    def features(self, batch: Unread, loudness: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        mosaic, main = np.asarray(overview(batch, batch.shape[1:])), slice(N_MAIN + batch.ndim - 2)
+        measured = measure(mosaic, loudness, scales, batch.shape[2:])
         low, middle, high = self.knots[[1, len(self.knots) // 2, -2], main]
         # Nearly linear over the range of training, and gentle with what lies far beyond it.
         own = np.arcsinh((measured[:, main] - middle) / (high - low + 10 * RESOLUTION))

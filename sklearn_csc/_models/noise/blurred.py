@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..._ops.pyramid import pair_means
+from ..._ops.tiles import whole_box
 from .level import Level, fit_curve, variance_map
 from .patches import is_large, standardise
 
@@ -43,7 +44,8 @@ def shown_variance(
         return None
     # By medians, since a psf that is a little too wide lets the brightest points through.
     curve = fit_curve(squares[known] / _MEDIAN_SHARE, means[known], overlap=1, robust=True)
-    shown = np.asarray(variance_map(Level(1.0, curve, None, known, True), plane))
+    level, shape = Level(1.0, curve, None, known, True), plane.shape[2:]
+    shown = np.asarray(variance_map(level, plane, whole_box(shape), shape))
     ratios = (pairs[0, 0] / shown)[pairs[0, 0] > 0]
     usual, rare = np.quantile(ratios[:: len(ratios) // _MAX_BLOCKS | 1], [0.5, _RARE])
     # Heavy tails are the scene's own points, which a higher level would erase.

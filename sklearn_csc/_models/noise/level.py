@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from ..._ops.geometry import Shape, code_shape
 from ..._ops.pyramid import pair_means, repeat_pairs
+from ..._ops.tiles import Box
 from .patches import Patches, cosine_basis, patch_shape
 
 _COARSE_BELOW = 0.6  # of the Nyquist frequency
@@ -206,11 +207,11 @@ def fit_level(patches: Patches, shape: Shape) -> Level:
     return Level(typical, curve, field, quiet, is_white)
 
 
-def _stretch(field: np.ndarray, shape: Shape) -> np.ndarray:
-    """Interpolate linearly between the centres of the cells."""
-    for axis, length in enumerate(shape):
-        n_cells = field.shape[axis]
-        places = np.clip((np.arange(length) + 0.5) * n_cells / length - 0.5, 0, n_cells - 1)
+def _stretch(field: np.ndarray, box: Box, shape: Shape) -> np.ndarray:
+    """At the pairs of a box of the sample, linearly between the centres of the cells."""
+    for axis, (span, length) in enumerate(zip(box, code_shape(shape, 2), strict=True)):
+        n_cells, pairs = field.shape[axis], np.arange(span.start // 2, (span.stop + 1) // 2)
+        places = np.clip((pairs + 0.5) * n_cells / length - 0.5, 0, n_cells - 1)
         lower = places.astype(int)
         share = (places - lower).astype(np.float32).reshape(-1, *[1] * (field.ndim - axis - 1))
         below, above = (field.take(i, axis, mode="clip") for i in (lower, lower + 1))
@@ -218,10 +219,12 @@ def _stretch(field: np.ndarray, shape: Shape) -> np.ndarray:
     return field
 
 
-def variance_map(level: Level, plane: np.ndarray) -> np.ndarray | None:
-    """The variance over ``typical`` for each pair of a ``(1, 1, *spatial)`` plane, if it varies."""
-    half = code_shape(plane.shape[2:], 2)
-    field = None if level.field is None else _stretch(level.field.astype(np.float32), half)
+def variance_map(level: Level, plane: np.ndarray, box: Box, shape: Shape) -> np.ndarray | None:
+    """The variance over ``typical`` for each pair of a ``(1, 1, *spatial)`` plane, if it varies.
+
+    The plane is this box of a sample of this shape.
+    """
+    field = None if level.field is None else _stretch(level.field.astype(np.float32), box, shape)
     if level.curve is None:
         return field
     # The brightness is that of the coarsest block which differs from no finer one beyond noise.
@@ -232,7 +235,7 @@ def variance_map(level: Level, plane: np.ndarray) -> np.ndarray | None:
     while blocks:
         pilot = repeat_pairs(pilot, blocks[-1].shape[2:])
         pilot = ndimage.uniform_filter(pilot, 3, axes=range(2, pilot.ndim))
-        block_size = 2 ** (len(half) * len(blocks))
+        block_size = 2 ** (len(shape) * len(blocks))
         noise = level.curve(pilot) * (_PILOT_CUT**2 * level.typical / block_size)
         detail = blocks.pop() - pilot
         pilot += detail * np.maximum(1 - noise / (np.square(detail) + 1e-20), 0).astype(np.float32)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ops.geometry import Shape
+from ..._ops.pieces import Piece
 from ..._ops.pyramid import repeat_pairs
 from ..._ops.tiles import Box
 from . import patches, spectrum
 from .interference import cap_levels
 from .level import Curve
-from .plane import Plane, measure_plane
+from .plane import Gauge, Plane, measure_plane
 
 CUES_PER_CHANNEL = 11  # what `_cues` gives: seven bands, three spreads and the contrast
 _CUE_RANGE, _CUE_UNIT = (1e-3, 1e3), 3  # of the ratios, and of their logarithms
@@ -23,6 +24,16 @@ _MIN_LINE = 128  # positions; a shorter recording has too few moments to show a 
 _MAX_MIXED_CHANNELS = 4  # sensors mix the noise of a few colours, not that of many bands
 
 
+def _with_channel(
+    variance: np.ndarray | None, n_channels: int, channel: int, own: np.ndarray | None
+) -> np.ndarray | None:
+    """Fill in one channel's map. There is none until some channel's level varies."""
+    if own is not None:
+        variance = np.ones((n_channels, *own.shape), np.float32) if variance is None else variance
+        variance[channel] = own
+    return variance
+
+
 class Traits(NamedTuple):
     """How one sample's noise differs from even, white, Gaussian noise."""
 
@@ -31,6 +42,15 @@ class Traits(NamedTuple):
     cues: np.ndarray | None = None  # (C * CUES_PER_CHANNEL,), for a guide
     is_plain: bool = True  # white and Gaussian, at a level that changes gently if at all
     curves: tuple[Curve | None, ...] = ()  # where a channel's white noise is that of counts
+    gauges: tuple[Gauge | None, ...] = ()
+
+    def moved_to(self, piece: Piece, values: np.ndarray) -> "Traits":
+        """From those of a mosaic, those of a piece with these ``(C, *spatial)`` values."""
+        place, variance = (piece.tile.outer, piece.shape), None
+        for channel, gauge in enumerate(self.gauges):
+            own = gauge.variance(values[None, None, channel], *place) if gauge else None
+            variance = _with_channel(variance, len(values), channel, own)
+        return self._replace(variance=variance)
 
     def pair_variance(self, box: Box) -> np.ndarray | None:
         """The relative variance of the pairs that a box meets, as ``(1, C, *half)``."""
@@ -150,10 +170,7 @@ def _measure_sample(sample: np.ndarray, missing: np.ndarray | None) -> tuple[np.
     for index, values in enumerate(sample):
         gaps = None if missing is None or not missing[index].any() else missing[index][None, None]
         plane = measure_plane(values[None, None], gaps)
-        if plane and plane.variance is not None:
-            if variance is None:
-                variance = np.ones((len(sample), *plane.variance.shape), np.float32)
-            variance[index] = plane.variance
+        variance = _with_channel(variance, len(sample), index, plane.variance if plane else None)
         # Only what is needed later is kept, since there may be hundreds of channels.
         scales = plane.scales if plane and len(sample) <= _MAX_MIXED_CHANNELS else []
         found.append(plane and plane._replace(variance=None, scales=scales))
@@ -163,7 +180,8 @@ def _measure_sample(sample: np.ndarray, missing: np.ndarray | None) -> tuple[np.
     else:
         std, traits = _share_level(std, _SAME_LEVEL), Traits()
     curves = tuple(plane.curve if plane else None for plane in found)
-    return std, traits._replace(variance=variance, curves=curves)
+    gauges = tuple(plane.gauge if plane else None for plane in found)
+    return std, traits._replace(variance=variance, curves=curves, gauges=gauges)
 
 
 def _measure_levels(signals: np.ndarray, missing: np.ndarray | None) -> Noise:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._ops.geometry import Shape, code_shape
 from ..._ops.pyramid import pyramid
+from ..._ops.tiles import Box, whole_box
 from . import level, spectrum
 from .defects import find_mask
 from .patches import Patches, has_noise, patch_shape, standardise, take_patches, white_variances
@@ -15,7 +16,25 @@ _MAX_SILENT_SHARE = 0.1  # of the sample; with more, the level has many sharp ed
 _RAMP_RATIO = 1e-9  # of the finest cosines to the coarsest: below it, the plane is a drawn ramp
 _MAX_SKEW = 1.2  # of the power from a mean, over that from a median
 _LEAST_VARIANCE = 1e-4  # relative; zero is kept for masks
+_FAR = 1e6  # units
 _FEW_GAPS, _BEST_SHARE = 0.1, 0.2  # a share of a patch's values, and one of the patches
+
+
+class Gauge(NamedTuple):
+    """How one channel's level varies. Found in a mosaic, it serves every tile of the sample."""
+
+    found: level.Level
+    origin: float
+    unit: float
+
+    def variance(self, values: np.ndarray, box: Box, shape: Shape) -> np.ndarray | None:
+        """As in `Plane`, for the ``(1, 1, *spatial)`` values of a box of a sample."""
+        plane, origins, units = standardise(values)
+        # Far beyond the range of the mosaic, all values are alike to the curve.
+        shift, gain = (origins.item() - self.origin) / self.unit, units.item() / self.unit
+        plane *= np.float32(min(gain, _FAR))
+        plane += np.float32(np.clip(shift, -_FAR, _FAR))
+        return _relative_variance(plane, self.found, take_patches(plane), values, box, shape)[0]
 
 
 class Plane(NamedTuple):
@@ -29,6 +48,7 @@ class Plane(NamedTuple):
     mixture: np.ndarray
     bands: list[spectrum.Bands]
     is_plain: bool  # white and Gaussian, at a level that changes gently
+    gauge: Gauge
 
 
 def _skip_gaps(patches: Patches, missing: np.ndarray) -> Patches:
@@ -40,10 +60,15 @@ def _skip_gaps(patches: Patches, missing: np.ndarray) -> Patches:
 
 
 def _relative_variance(
-    plane: np.ndarray, found: level.Level, patches: Patches, values: np.ndarray
+    plane: np.ndarray,
+    found: level.Level,
+    patches: Patches,
+    values: np.ndarray,
+    box: Box,
+    shape: Shape,
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """The map over the typical variance, and the pairs that tell nothing about the spectrum."""
-    variance = level.variance_map(found, plane)
+    variance = level.variance_map(found, plane, box, shape)
     silent = np.zeros(code_shape(plane.shape[2:], 2), bool)
     if found.is_white and (found.field is not None or found.quiet.mean() > _MIN_QUIET_SHARE):
         ceiling = level.quiet_ceiling(plane) / np.float32(found.typical)
@@ -96,7 +121,8 @@ def measure_plane(values: np.ndarray, missing: np.ndarray | None) -> Plane | Non
     if not has_noise(finest.dead).item():
         return None
     found = level.fit_level(finest, values.shape[2:])
-    variance, silent = _relative_variance(plane, found, finest, values)
+    whole = whole_box(values.shape[2:]), values.shape[2:]
+    variance, silent = _relative_variance(plane, found, finest, values, *whole)
     scales = _even_scales(plane, finest._replace(dead=finest.dead | found.quiet), variance, silent)
     if scales[0].dead.all():
         return None
@@ -114,4 +140,5 @@ def measure_plane(values: np.ndarray, missing: np.ndarray | None) -> Plane | Non
             with np.errstate(over="ignore"):  # the outermost knots lie beyond the data
                 knots = np.nan_to_num(origins.item() + unit * found.curve.knots)
             curve = found.curve._replace(knots=knots)
-    return Plane(unit, spread, variance, curve, scales, mixture, bands, is_plain)
+    gauge = Gauge(found, origins.item(), unit)
+    return Plane(unit, spread, variance, curve, scales, mixture, bands, is_plain, gauge)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._ops import pieces
 from ..._ops.arrays import compute_dtype
 from ..._ops.blocks import repeat_blocks
 from ..._ops.geometry import Shape, per_channel, spatial_axes
 from ..._ops.pyramid import pair_means
-from ..._ops.tiles import whole_box
+from ..._ops.tiles import Box, Tile, whole_box, whole_tile
 from .defects import fill_gaps, find_markers, repair
 from .model import Noise, Traits, measure_noise, white_noise
 from .prediction import predict_gaps
@@ -42,10 +43,12 @@ class Prepared(NamedTuple):
             np.copyto(result, values, where=markers)
         return result
 
-    def observed_means(self, values: np.ndarray) -> np.ndarray:
-        """For each sample."""
+    def observed_sums(self, values: np.ndarray, box: Box) -> np.ndarray:
+        """``(n, 2)``: each sample's sum over the observed values in a box, and their number."""
         observed = np.broadcast_to(True if self.missing is None else ~self.missing, values.shape)
-        return values.mean(tuple(range(1, values.ndim)), where=observed)
+        values, observed = values[:, :, *box], observed[:, :, *box]
+        axes = tuple(range(1, values.ndim))
+        return np.stack([values.sum(axes, where=observed), observed.sum(axes)], axis=1)
 
     def select(self, rows: Sequence[int], channels: Sequence[int]) -> "Prepared":
         if (len(rows), len(channels)) == self.signals.shape[:2]:
@@ -62,6 +65,17 @@ class NoisePolicy(NamedTuple):
 
     def select(self, channels: Sequence[int]) -> "NoisePolicy":
         return NoisePolicy._make(None if part is None else part[list(channels)] for part in self)
+
+    @property
+    def is_map(self) -> bool:
+        return self.given is not None and self.given.ndim > 1
+
+    def within(self, box: Box) -> "NoisePolicy":
+        return self._replace(given=self.given[:, *box]) if self.is_map else self  # type: ignore[index]
+
+    def surveys(self, mosaic: np.ndarray) -> bool:
+        """Whether a huge sample's noise is measured once. A recording's may change as it goes."""
+        return mosaic.ndim > 3 and not self.is_map
 
     def at_strength(self, strength: float, n_channels: int) -> "NoisePolicy":
         """At a strength of zero there is no noise, so that even the defects stay."""
@@ -92,6 +106,30 @@ class NoisePolicy(NamedTuple):
         low, high = value_range(signals)
         is_noisy = (low < high) & (noise.std > _NO_NOISE * high - _NO_NOISE * low)
         return noise._replace(std=noise.std * is_noisy)
+
+    def survey(self, mosaic: np.ndarray) -> Noise | None:
+        """What the pieces of a huge sample are to know."""
+        if not self.surveys(mosaic):
+            return None
+        std, [traits] = self.assess(self.prepare(mosaic))
+        return Noise(std, [traits._replace(variance=None)])
+
+    def assess_piece(self, piece: pieces.Piece) -> tuple[Prepared, Noise]:
+        policy = self.within(piece.tile.outer)
+        prepared = policy.prepare(piece.read_anchored())
+        if piece.known is None:
+            return prepared, policy.assess(prepared)
+        std, [traits] = piece.known
+        return prepared, Noise(std, [traits.moved_to(piece, prepared.signals[0])])
+
+
+def noise_tiles(
+    shape: Shape, halos: int | Shape, multiple: int | Shape, most: float = math.inf
+) -> list[Tile]:
+    """Of a sample of shape ``(C, *spatial)``. Most are small enough to be measured whole."""
+    if math.prod(shape) <= 2 * pieces.PIECE_VALUES:
+        return [whole_tile(shape[1:])]
+    return pieces.piece_tiles(shape, halos, multiple, most=most)
 
 
 def value_range(signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

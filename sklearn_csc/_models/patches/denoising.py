@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +11,15 @@ from scipy import ndimage
 from ..._ops.arrays import compute_dtype
 from ..._ops.geometry import Shape, code_shape, per_channel, spatial_axes
 from ..._ops.patches import patch_view
+from ..._ops.pieces import Piece
 from ..._ops.threads import Mapper, Progress, Runner
-from ..._ops.tiles import Box, split_tiles, whole_box
+from ..._ops.tiles import Box, Tile, split_tiles, whole_box
 from ..noise.model import Noise
-from ..noise.policy import NoisePolicy, Prepared, normalise, value_range
+from ..noise.policy import NoisePolicy, Prepared, noise_tiles, normalise, value_range
+from .channels import Components
 
 _TILE_VALUES = 1 << 20  # in a tile's patches
+_TURN_VALUES = 1 << 22  # of the pieces that are held at a time
 _LEAST_VARIANCE = 1e-8  # relative; stands in for none at all
 _CLEAN_UNIT = 0.1  # of its range: the level at which data with no noise is shown, to learn from
 
@@ -131,29 +133,53 @@ def average(sums: np.ndarray, noise: Noise, grid: PatchGrid) -> np.ndarray:
     return sums
 
 
-def _assess(
-    policy: NoisePolicy, batch: np.ndarray, run: Runner | None = None
-) -> tuple[Prepared, Noise]:
-    prepared = policy.prepare(batch)
-    return prepared, policy.assess(prepared)
+class Assessed(NamedTuple):
+    """A batch with its noise, as patches are to be taken from it."""
+
+    prepared: Prepared
+    noise: Noise  # of ``signals``
+    components: Components | None
+
+    @classmethod
+    def of(cls, prepared: Prepared, noise: Noise, n_channels: int) -> "Assessed":
+        """For patches of so many channels: all, or one."""
+        signals = prepared.signals
+        if n_channels == signals.shape[1]:
+            return cls(prepared, noise, None)
+        components = Components.of(signals, noise, compute_dtype(signals.dtype))
+        return cls(prepared, components.noise, components)
+
+    @property
+    def signals(self) -> np.ndarray:
+        return self.prepared.signals if self.components is None else self.components.planes
+
+    def less(self, noise: np.ndarray) -> np.ndarray:
+        """The batch less the noise that was found in ``signals``, which is overwritten."""
+        noise = noise if self.components is None else self.components.to_channels(noise)
+        return np.subtract(self.prepared.signals, noise, out=noise)
 
 
 def draw_noisy_patches(
     batches: Sequence[np.ndarray],
+    shapes: list[Shape],
     policy: NoisePolicy,
     out: np.ndarray,
     rng: np.random.Generator,
     progress: Progress,
 ) -> np.ndarray:
     """At most as many distinct patches as ``out`` holds, centred and in units of their noise."""
-    shape = out.shape[2:]
-    counts = [(len(b), *np.maximum(np.subtract(b.shape[2:], shape), 0) + 1) for b in batches]
+    shape, n_channels = out.shape[2:], out.shape[1]
+    counts = [
+        (n * n_held // n_channels, *np.maximum(np.subtract(lengths, shape), 0) + 1)
+        for n, n_held, *lengths in shapes
+    ]
     edges = np.cumsum([0, *map(math.prod, counts)])
     drawn = rng.choice(edges[-1], min(len(out), edges[-1]), replace=False)
     owners = np.searchsorted(edges, drawn, "right") - 1
     for number in progress(numbers := np.unique(owners), len(numbers)):
-        prepared, noise = _assess(policy, batches[number])
-        batch, rows = prepared.signals, np.flatnonzero(owners == number)
+        prepared = policy.prepare(batches[number])
+        assessed = Assessed.of(prepared, policy.assess(prepared), n_channels)
+        batch, noise, rows = assessed.signals, assessed.noise, np.flatnonzero(owners == number)
         corners = np.unravel_index(drawn[rows] - edges[number], counts[number])
         low, high = value_range(batch)
         std = np.where(noise.std > 0, noise.std, _CLEAN_UNIT * (high - low))[corners[0]]
@@ -163,25 +189,52 @@ def draw_noisy_patches(
     return out[: len(drawn)]
 
 
-def denoise_by_patches(
-    batches: Sequence[np.ndarray],
-    policy: NoisePolicy,
-    strength: float,
-    grid_for: Callable[[Shape], PatchGrid],
-    find_sums: Callable[[list[PatchTile]], Iterator[np.ndarray]],
-    mapper: Mapper,
-) -> Iterator[np.ndarray]:
-    """Yield each batch less its noise. ``find_sums`` gives `tile_noise` of all tiles, in order."""
-    assessed = list(mapper(partial(_assess, policy), batches))
-    grids, tiles = [grid_for(batch.signals.shape[2:]) for batch, _ in assessed], []
-    for (batch, noise), grid in zip(assessed, grids, strict=True):
-        scaled = noise._replace(std=strength * noise.std)
-        tiles.append(split_patch_tiles(batch.signals, scaled, grid))
-    shares = find_sums(list(itertools.chain(*tiles))) if any(tiles) else iter(())
-    for original, (batch, noise), grid, own in zip(batches, assessed, grids, tiles, strict=True):
-        sums = np.zeros_like(original, compute_dtype(original.dtype), subok=False)
-        for tile in own:
-            sums[tile.box] += next(shares)
-        denoised = np.subtract(batch.signals, average(sums, noise, grid), out=sums)
-        yield batch.put_markers_back(denoised, original)
-    next(shares, None)  # closes the workers and the progress bar
+class PatchPlan(NamedTuple):
+    """How patches are taken from pieces."""
+
+    policy: NoisePolicy
+    strength: float
+    shape: Shape  # of a patch, with its channels first
+    stride: Shape
+
+    def tiles(self, shape: Shape) -> list[Tile]:
+        """The pieces of a sample of shape ``(C, *spatial)``, whose patches are the sample's own."""
+        return noise_tiles(shape, self.shape[1:], tuple(2 * step for step in self.stride))
+
+    def assess(self, piece: Piece, run: Runner) -> Assessed:
+        return Assessed.of(*self.policy.assess_piece(piece), self.shape[0])
+
+    def denoise(
+        self,
+        pieces: list[Piece],
+        n_channels: int,
+        find_sums: Callable[[list[PatchTile]], Iterator[np.ndarray]],
+        mapper: Mapper,
+    ) -> Iterator[np.ndarray]:
+        """Yield each piece less its noise. ``find_sums`` gives `tile_noise` of tiles, in order."""
+        sizes = [(p.rows.stop - p.rows.start) * math.prod(p.tile.shape) for p in pieces]
+        turns = np.cumsum(sizes) * n_channels // _TURN_VALUES
+        for _, turn in itertools.groupby(zip(turns, pieces, strict=True), lambda pair: pair[0]):
+            yield from self._denoise([piece for _, piece in turn], find_sums, mapper)
+
+    def _denoise(
+        self,
+        pieces: list[Piece],
+        find_sums: Callable[[list[PatchTile]], Iterator[np.ndarray]],
+        mapper: Mapper,
+    ) -> Iterator[np.ndarray]:
+        assessed = list(mapper(self.assess, pieces))
+        grids, tiles = [PatchGrid(p.tile.shape, self.shape[1:], self.stride) for p in pieces], []
+        for batch, grid in zip(assessed, grids, strict=True):
+            scaled = batch.noise._replace(std=self.strength * batch.noise.std)
+            tiles.append(split_patch_tiles(batch.signals, scaled, grid))
+        shares = find_sums(list(itertools.chain(*tiles))) if any(tiles) else iter(())
+        for piece, batch, grid, own in zip(pieces, assessed, grids, tiles, strict=True):
+            sums = np.zeros_like(batch.signals, compute_dtype(batch.signals.dtype), subok=False)
+            for tile in own:
+                sums[tile.box] += next(shares)
+            denoised = batch.less(average(sums, batch.noise, grid))
+            if batch.prepared.markers is not None:
+                batch.prepared.put_markers_back(denoised, piece.read())
+            yield piece.kept(denoised)
+        next(shares, None)  # closes the workers and the progress bar

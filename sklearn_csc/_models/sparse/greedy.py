@@ -10,6 +10,7 @@ from ..._ops.geometry import Shape, window_peaks
 from ..._ops.sparse import Codes
 from ..._ops.stripes import stripe_counts
 from ..._ops.threads import Runner, run_serially
+from ..._ops.tiles import Box
 from ..._problem.operators import Dictionary
 from .working_set import WorkingSet
 
@@ -26,19 +27,30 @@ class Limits(NamedTuple):
 
     stripe_nonzeros: int | None = None
     error: float | None = None  # ℓ2, for each sample
+    box: Box | None = None  # in which the error counts, if not everywhere
 
 
 class _Pursuit:
     """A working set in units of each sample's peak, whose entries are fitted by least squares."""
 
     def __init__(
-        self, dictionary: Dictionary, signals: np.ndarray, run: Runner, start: Codes | None = None
+        self,
+        dictionary: Dictionary,
+        signals: np.ndarray,
+        run: Runner,
+        start: Codes | None = None,
+        settled: tuple[Codes, np.ndarray] | None = None,
     ) -> None:
         peaks = np.nan_to_num(np.fmax.reduce(np.abs(signals).reshape(len(signals), -1), axis=1))
         self.units = np.where(peaks > 0, peaks, 1)
         if start is not None:
             start = start._replace(values=start.values / self.units[start.samples])
         self.state = WorkingSet(dictionary, (signals.T / self.units).T, start=start, run=run)
+        if settled is not None:
+            given, flags = settled
+            self.state.settle(
+                given._replace(values=given.values / self.units[given.samples]), flags
+            )
         grid = self.state.grid
         self._survey()
         # Correlations below this are rounding.
@@ -49,6 +61,12 @@ class _Pursuit:
     def _survey(self) -> None:
         self.squares = self.state.squared_residuals()
         self.state.scan(0.0)
+
+    def squared_errors(self, box: Box | None) -> np.ndarray:
+        if box is None:
+            return self.squares
+        own = self.state.grid.extract(self.state.buffer)[:, :, *box]
+        return np.square(own).sum(tuple(range(1, own.ndim)), float)
 
     def _peaks(self) -> np.ndarray:
         return self.state.by_sample(self.state.survey.peak).max(axis=1)
@@ -173,12 +191,24 @@ def solve_greedily(
     limits: Limits,
     stripe: Shape | None = None,
     run: Runner = run_serially,
+    settled: tuple[Codes, np.ndarray] | None = None,
 ) -> Codes:
     """Code each sample as if the atoms had unit norm. NaN leaves the data term.
 
     ``stripe`` is a stripe's odd size in code positions, by default the span of overlapping atoms.
+    ``settled`` is as in `solve_lasso`.
     """
-    pursuit = _Pursuit(dictionary._replace(atoms=unit_norm(dictionary.atoms)), signals, run)
+    norms = atom_norms(dictionary.atoms).astype(signals.dtype)
+    if settled is not None:
+        settled = (
+            settled[0]._replace(values=settled[0].values * norms[settled[0].atoms]),
+            settled[1],
+        )
+    unit_atoms = dictionary._replace(atoms=unit_norm(dictionary.atoms))
+    pursuit, given = (
+        _Pursuit(unit_atoms, signals, run, None, settled),
+        [settled[0]] if settled else [],
+    )
     lags = pursuit.state.grid.lag_shape
     stripe = stripe or lags
     # Two choices of one round share no stripe, and are never next to each other.
@@ -187,16 +217,21 @@ def solve_greedily(
     limit = limits.stripe_nonzeros
     stripes = None if limit is None else _Stripes(pursuit.strength.shape, stripe, limit)
     for _ in range(signals[0].size):
-        free = pursuit.strength
+        free = pursuit.strength if settled is None else pursuit.strength * ~settled[1]
         if stripes is not None:
-            stripes.update(pursuit.state.codes())
+            stripes.update(Codes.join([pursuit.state.codes(), *given], free.shape[1:]))
             free = free * stripes.is_open
-        chosen = _choose(free, window, pursuit.squares - allowed, _CHOOSE_ABOVE * pursuit.floors)
+        chosen = _choose(
+            free,
+            window,
+            pursuit.squared_errors(limits.box) - allowed,
+            _CHOOSE_ABOVE * pursuit.floors,
+        )
         if not len(chosen[0]):
             break
         pursuit.refit(_SLACK, pursuit.admit(chosen))
     pursuit.refit(0)
-    codes, norms = pursuit.codes(), atom_norms(dictionary.atoms).astype(signals.dtype)
+    codes = pursuit.codes()
     return codes._replace(values=codes.values / norms[codes.atoms])
 
 

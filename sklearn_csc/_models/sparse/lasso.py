@@ -6,7 +6,6 @@ units of β, so the penalty is 1 here.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from ..._kernels.descent import Effort
 from ..._ops.sparse import Codes
 from ..._ops.threads import Runner, run_serially
-from ..._ops.tiles import Box, Tile, corner, map_tiles, moved, split_tiles
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import L1
 from .working_set import WorkingSet
@@ -24,9 +22,6 @@ MAX_ROUNDS = 2000  # a backstop: the gap or `_PATIENCE` should end a solve
 _FIRST_PENALTY, _PENALTY_DECAY = 0.5, 0.55
 _EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 8, 40  # more, once a scan finds few new atoms
 _SINGLE_ROUNDING = 1e-6  # what float32 can add to the gap, for each β of amplitude
-_TILE_VALUES = 1 << 22  # the working set holds several arrays of this size
-_HALO = 10  # atoms: enough for the baseline, and for the codes to forget the cut
-_WHOLE_VECTORS = 16  # positions, on any CPU
 _ADMISSION_MARGIN = 0.55  # of the usual violation: milder ones would only be dropped again
 _MOMENTUM = 1.0  # a whole step again; it is switched off wherever the objective rises
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
@@ -125,41 +120,3 @@ def solve_lasso(
         state.settle(*settled)
     objectives, gaps, n_rounds = converge(state, tol, max_rounds)
     return Solution(state.codes(), objectives * state.unit**2, gaps * state.unit**2, n_rounds)
-
-
-def solve_by_tiles(
-    dictionary: Dictionary,
-    signals: np.ndarray,
-    prepare: Callable[[np.ndarray], np.ndarray],
-    penalty: L1,
-    tol: float,
-    max_rounds: int,
-    run: Runner,
-    ridges: np.ndarray | float = 0.0,
-) -> tuple[Codes, float]:
-    """`solve_lasso` of ``prepare(signals)`` in bounded memory, with the worst relative gap.
-
-    A huge sample is solved a tile at a time. Each tile looks ahead by a halo, and takes the codes
-    behind it as given, so no seam is left. A circular sample has no first tile, and stays whole.
-    """
-    shape, halos = signals.shape[2:], tuple(_HALO * size for size in dictionary.atom_shape)
-    limit = signals.size if dictionary.wraps else _TILE_VALUES // signals.shape[1]
-    done: list[tuple[Box, Codes]] = []
-
-    def solve_tile(part: np.ndarray, tile: Tile) -> float:
-        is_settled, behind = np.zeros(part.shape[2:], bool), []
-        for box, codes in done:
-            within = moved(box, -corner(tile.outer))
-            flags = is_settled[*(slice(max(s.start, 0), max(s.stop, 0)) for s in within)]
-            if flags.size:
-                flags[...] = True
-                behind.append(codes.inside(tile.outer).shifted(-corner(tile.outer)))
-        settled = (Codes.join(behind, part.shape[2:]), is_settled) if behind else None
-        solution = solve_lasso(
-            dictionary, prepare(part), penalty, tol, max_rounds, run, settled, ridges
-        )
-        done.append((tile.inner, solution.codes.kept_by(tile)))
-        return solution.worst_gap
-
-    gaps = map_tiles(solve_tile, signals, split_tiles(shape, limit, halos, _WHOLE_VECTORS))
-    return Codes.join([codes for _, codes in done], shape), max(gaps)

@@ -93,9 +93,11 @@ class WorkingSet:
         return entries
 
     def settle(self, codes: Codes, is_settled: np.ndarray) -> None:
-        """Take codes as given, and look for no others in the vectors at the flagged positions."""
+        """Take codes as given, and look for no others in vectors of flagged positions."""
         self._subtract(codes)
-        self._is_free = ~is_settled.flat[self.grid.layout.places]
+        layout = self.grid.layout
+        firsts, lasts = (is_settled.flat[layout.places + n] for n in (0, layout.counts - 1))
+        self._is_free = ~(firsts & lasts)
 
     def by_sample(self, by_vector: np.ndarray) -> np.ndarray:
         return by_vector.reshape(len(self.stale), -1)
