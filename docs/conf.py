@@ -1,14 +1,31 @@
-"""Sphinx settings. Build with: sphinx-build -W docs docs/_build"""
+"""Sphinx settings. Build with: sphinx-build -W docs docs/_build
+
+That runs the gallery, for some minutes. To leave its pictures out, add -D plot_gallery=0.
+"""
 
 import re
 
 project = "sklearn_csc"
 copyright = "2027, the sklearn_csc developers"
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "sphinx_gallery.gen_gallery",
+]
 exclude_patterns = ["_build"]
 myst_heading_anchors = 2
 autodoc_typehints = "none"
 napoleon_use_ivar = True
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "gallery",
+    "filename_pattern": r"\.py$",
+    "ignore_pattern": r"benchmarks|training",
+    "within_subsection_order": "ExampleTitleSortKey",
+    "write_computation_times": False,
+    "download_all_examples": False,
+}
 
 
 def escape_shapes(app, what, name, member, options, lines):

@@ -1,4 +1,6 @@
-"""Blind denoising
+"""
+Blind denoising
+===============
 
 Remove photon noise, hot pixels and stripes, with nothing to tune, in two ways: with the shipped
 weights, and with a flow that learns from the noisy image alone, as it would from data that is

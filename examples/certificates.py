@@ -1,4 +1,6 @@
-"""Observed recovery against the certified region
+"""
+Observed recovery against the certified region
+==============================================
 
 Codes of growing stripe sparsity are planted under one dictionary, with growing noise. The colour
 is the share of signals whose exact support is found; the outline encloses the settings where the

@@ -1,4 +1,6 @@
-"""Spots closer than their width
+"""
+Spots closer than their width
+=============================
 
 With a known point-spread function and positive codes, pairs that look like one spot come apart.
 """

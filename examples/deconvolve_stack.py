@@ -1,4 +1,6 @@
-"""Deconvolving a stack
+"""
+Deconvolving a stack
+====================
 
 A microscope blurs most along its axis, and counts few photons. The flow learns from the blurred
 stack alone.

@@ -1,4 +1,6 @@
-"""Filling gaps
+"""
+Filling gaps
+============
 
 Half of a photo's pixels are lost. NaN marks them, atoms are learned from the rest, and
 `reconstruct` fills them in. For photos, `restore` does better still.

@@ -1,4 +1,6 @@
-"""The joint classifier
+"""
+The joint classifier
+====================
 
 Train the dictionaries, the thresholds and a linear classifier together on the labels of digits.
 """

@@ -1,4 +1,6 @@
-"""A learned regulariser
+"""
+A learned regulariser
+=====================
 
 A tied flow descends one energy, which it learns from the data. Look at that energy's filters and
 potentials, then watch it fall as the noise goes.

@@ -1,4 +1,6 @@
-"""Patch-based denoising
+"""
+Patch-based denoising
+=====================
 
 Approximate every overlapping patch and average the results. The default learns its dictionary with
 SPAMS, an optional extra; scikit-learn's dictionary learners fit in the same place.

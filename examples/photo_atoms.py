@@ -1,4 +1,6 @@
-"""Atoms of a photo
+"""
+Atoms of a photo
+================
 
 Learn small colour atoms from one raw photo, and see where they are used and what they rebuild.
 """

@@ -1,4 +1,6 @@
-"""A Pipeline with a search over β
+"""
+A Pipeline with a search over β
+===============================
 
 Layered thresholding makes features for a linear classifier, and cross-validation chooses the
 threshold. With ``memory``, dictionaries are learned once per fold, however many values are tried.

@@ -1,4 +1,9 @@
-"""Quick start: code, classify and denoise the data that scikit-learn ships."""
+"""
+Quick start
+===========
+
+Code, classify and denoise the data that scikit-learn ships.
+"""
 
 import tempfile
 

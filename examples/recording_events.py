@@ -1,4 +1,6 @@
-"""Events in a recording
+"""
+Events in a recording
+=====================
 
 Two waveforms recur in a noisy recording with drift and hum. Learn their number, size and shapes,
 and find each occurrence, with no templates and no filtering beforehand.

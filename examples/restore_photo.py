@@ -1,4 +1,6 @@
-"""Restoring a photo
+"""
+Restoring a photo
+=================
 
 Undo camera shake, fill scratches, and enlarge, with no setting but what happened to the photo.
 """

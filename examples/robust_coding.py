@@ -1,4 +1,6 @@
-"""Coding through outliers
+"""
+Coding through outliers
+=======================
 
 One value in thirty is a glitch. Squared error spends atoms on them, and Huber's loss does not. The
 elastic net shares each event among neighbouring positions.

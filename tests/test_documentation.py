@@ -1,5 +1,6 @@
 """The manual's code and the gallery run as written, and docstrings match their signatures."""
 
+import doctest
 import inspect
 import re
 import runpy
@@ -49,3 +50,10 @@ def test_every_parameter_is_documented(public):
     section = re.split(r"\n\w+\n-{3,}\n", inspect.getdoc(public))[1]
     headings = [line.split(" : ")[0] for line in section.splitlines() if line[:1].isalpha()]
     assert set(re.findall(r"\w+", " ".join(headings))) == set(inspect.signature(public).parameters)
+
+
+@pytest.mark.parametrize("public", filter(inspect.isclass, PUBLIC), ids=lambda kind: kind.__name__)
+def test_an_estimators_example_gives_what_it_shows(public):
+    example = doctest.DocTestParser().get_doctest(public.__doc__, {}, public.__name__, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

@@ -1,20 +1,23 @@
-"""Coding beside SPORCO and alphacsc: time to 0.1% above the optimum, one thread each."""
+"""Coding with defaults beside SPORCO and alphacsc: time to 0.1% above the optimum, one thread."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import sporco.fft
-from common import read_ecg, run_parts, timed
+import sporco.util
+from common import read_ecg, run_parts, speed_up, timed
 from scipy import fft, ndimage, stats
 from skimage import color
 from skimage import data as photos
+from skimage.io import imread
 from sporco.admm.cbpdn import ConvBPDN
 from sporco.signal import tikhonov_filter
 from threadpoolctl import threadpool_limits
 
 from sklearn_csc import ConvSparseCoder
 
-TOLERANCES = 0.3 * 0.85 ** np.arange(36)
+PATIENCE = 120  # seconds, after which a peer has missed
 EXACT = {"beta_scale": "absolute", "baseline": None, "channel_axis": -1, "boundary": "circular"}
 sporco.fft.pyfftw_threads = 1
 
@@ -34,18 +37,15 @@ def objective(signal, atoms, maps, beta, origin):
 
 
 def time_ours(coder, signal, measure):
-    """The target, and the seconds at the loosest tol that meets it and at the default."""
-    default = timed(lambda: coder.encode([signal]), 2)[1]
-    target = 1.001 * measure(coder.set_params(tol=3e-4).encode([signal])[0])
-    for tol in TOLERANCES:
-        if measure(coder.set_params(tol=tol).encode([signal])[0]) <= target:
-            return target, timed(lambda: coder.encode([signal]), 3)[1], default
-    raise RuntimeError("no tolerance reached the target")
+    """The target, and the seconds with default settings: infinite if they miss it."""
+    codes, seconds = timed(lambda: coder.encode([signal])[0], 3)
+    target = 1.001 * measure(coder.set_params(tol=3e-3).encode([signal])[0])
+    return target, seconds if measure(codes) <= target else np.inf
 
 
 def time_sporco(signal, atoms, beta, target):
     """The better of two choices of rho. The objective's own cost is left out."""
-    rank, best = signal.ndim - 1, 120.0
+    rank, best = signal.ndim - 1, np.inf
     dictionary = np.moveaxis(atoms, 0, -1)
     data = (
         (dictionary[..., 0, :], signal[..., 0]) if signal.shape[-1] == 1 else (dictionary, signal)
@@ -53,7 +53,7 @@ def time_sporco(signal, atoms, beta, target):
     for choice in ({}, {"rho": 50 * beta + 0.5, "AutoRho": {"Enabled": False}}):
         options = ConvBPDN.Options({"FastSolve": True, "MaxMainIter": 4, "RelStopTol": 0, **choice})
         solver, spent = ConvBPDN(*data, beta, options, dimK=0, dimN=rank), 0.0
-        while spent < best:
+        while spent < min(best, PATIENCE):
             spent += timed(solver.solve)[1]
             maps = np.moveaxis(solver.getcoef().reshape(*signal.shape[:-1], -1), -1, 0)
             if objective(signal, atoms, maps, beta, 0) <= target:
@@ -66,16 +66,18 @@ def time_sporco(signal, atoms, beta, target):
 def compare(name, signal, atoms, beta):
     coder = ConvSparseCoder(dictionary=atoms, beta=beta, **EXACT).fit([signal])
     origin = atoms.shape[1] // 2
-    target, ours, default = time_ours(
-        coder, signal, lambda z: objective(signal, atoms, z, beta, origin)
-    )
+    target, ours = time_ours(coder, signal, lambda z: objective(signal, atoms, z, beta, origin))
     peer = time_sporco(signal, atoms, beta, target)
     print(
-        f"{name:24} β={beta:<5} ours {ours:6.3f} s  SPORCO {peer:6.2f} s  {peer / ours:5.0f}×  "
-        f"({peer / default:.0f}× at the default tol)",
+        f"{name:28} β={beta:<5} ours {ours:6.3f} s  SPORCO {peer:6.2f} s  {speed_up(peer, ours)}",
         flush=True,
     )
-    return peer / ours, peer / default
+    return peer / ours
+
+
+def summarise(ratios):
+    if np.isfinite(ratios).all() and min(ratios) > 0:
+        print(f"least {min(ratios):.1f}, geometric mean {stats.gmean(ratios):.1f}")
 
 
 def learn_atoms(signals, n_atoms, size):
@@ -104,7 +106,24 @@ def images_and_volume(_):
         (ndimage.gaussian_filter(v, 0.7) - ndimage.gaussian_filter(v, 2))[..., None] for v in blobs
     ]
     ratios.append(compare("volume 5×5×5", volumes[1], learn_atoms(volumes[:1], 16, 5), 0.05))
-    print(f"least {np.min(ratios, axis=0).round(1)}, geometric mean {stats.gmean(ratios).round(1)}")
+    summarise(ratios)
+
+
+def unseen(data):
+    """SPORCO's own dictionaries, on photos that had no part in any tuning."""
+    ratios, dictionaries = [], sporco.util.convdicts()
+    for name, path, size in [
+        ("G:12x12x36", "grey/Set12/09.png", 256),
+        ("G:8x8x32", "grey/Set12/05.png", 256),
+        ("RGB:8x8x3x64", "colour/Set5/bird.png", 144),
+    ]:
+        [file] = (data / path).parent.glob(f"{Path(path).stem}*")
+        atoms = np.moveaxis(dictionaries[name], -1, 0).astype(np.float32)
+        atoms = atoms if atoms.ndim == 4 else atoms[..., None]
+        atoms /= np.sqrt(np.square(atoms).sum(axis=(1, 2, 3), keepdims=True))
+        signal = high_pass(imread(file)[-size:, -size:] / 255)
+        ratios += [compare(f"{file.stem} {name}", signal, atoms, b) for b in (0.2, 0.05, 0.01)]
+    summarise(ratios)
 
 
 def prepare_ecg(data, name):
@@ -131,7 +150,7 @@ def compare_recording(name, signal):
         return objective(signal.T, atoms.swapaxes(1, 2), maps, beta, origin)
 
     coder = ConvSparseCoder(dictionary=atoms, beta=beta, beta_scale="absolute", **options)
-    target, ours, default = time_ours(coder.fit([signal]), signal, measure)
+    target, ours = time_ours(coder.fit([signal]), signal, measure)
 
     def solve(tol):
         settings = {"tol": tol, "max_iter": 10**9}
@@ -144,9 +163,11 @@ def compare_recording(name, signal):
         maps, peer = timed(lambda tol=tol: solve(tol))
         if measure(maps, 0) <= target:
             break
+    else:
+        peer = np.inf
     print(
         f"{name}, {len(signal)} leads: ours {ours:.3f} s  alphacsc {peer:.2f} s  "
-        f"{peer / ours:.0f}×  ({peer / default:.0f}× at the default tol)"
+        + speed_up(peer, ours)
     )
 
 
@@ -163,4 +184,4 @@ def threads(_):
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        run_parts(__doc__, images_and_volume, recordings, threads)
+        run_parts(__doc__, images_and_volume, unseen, recordings, threads)

@@ -55,6 +55,13 @@ def watch_memory(process="self"):
         done.set()
 
 
+def speed_up(peer, ours):
+    """Either time is infinite if that side never reached the target."""
+    if np.isinf([peer, ours]).any():
+        return f"missed by {'us' if np.isinf(ours) else 'the peer'}"
+    return f"{peer / ours:.1f}×"
+
+
 def read_photos(folder):
     return [imread(path) for path in sorted(folder.iterdir())]
 

@@ -1,8 +1,10 @@
 """Denoising: mean PSNR with unclipped Gaussian noise on 0 to 255 and the output clipped."""
 
+import itertools
+from functools import partial
+
 import numpy as np
-from common import read_ecg, read_photos, run_parts, timed
-from skimage import data as photos
+from common import read_ecg, read_photos, run_parts, speed_up, timed
 from skimage.restoration import denoise_wavelet
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
@@ -36,18 +38,52 @@ def shipped(data):
             print(f"{name} σ={level}: {known:.3f} dB, {blind:.3f} dB with σ estimated", flush=True)
 
 
-def speed(_):
+def fast_bm3d(noisy, level, factor, step):
+    """Both passes of vapoursynth-bm3dcpu, which does best with a sigma above the true one."""
+    import vapoursynth
+
+    core, (height, width) = vapoursynth.core, noisy.shape
+    core.num_threads = 1
+    blank = core.std.BlankClip(width=width, height=height, format=vapoursynth.GRAYS, length=1)
+
+    def fill(n, f):
+        frame = f.copy()
+        np.asarray(frame[0])[:] = noisy / 255
+        return frame
+
+    clip, options = core.std.ModifyFrame(blank, blank, fill), {"sigma": factor * level}
+    basic = core.bm3dcpu.BM3D(clip, block_step=step, **options)
+    final = core.bm3dcpu.BM3D(clip, basic, block_step=step, **options)
+    return 255 * np.asarray(final.get_frame(0)[0])
+
+
+def speed(data):
+    """Set12 at σ = 25. vapoursynth needs Python 3.12."""
     import bm3d
 
-    noisy = add_noise([photos.camera()], 25)[0]
-    profile = bm3d.BM3DProfile()
+    clean = test_set(data, "grey/Set12")
+    noisy, profile = add_noise(clean, 25), bm3d.BM3DProfile()
     profile.num_threads = 1
-    known, blind = (timed(lambda std=std: denoise(noisy, std), 5)[1] for std in (25, "auto"))
-    peer = timed(lambda: bm3d.bm3d(noisy / 255, 25 / 255, profile), 2)[1]
-    print(
-        f"512²: bm3d {peer:.2f} s, ours {known:.3f} s ({peer / known:.0f}×), "
-        f"{blind:.3f} s with σ estimated ({peer / blind:.0f}×)"
-    )
+
+    def measure(method, repeats=3):
+        results, seconds = timed(lambda: list(map(method, noisy)), repeats)
+        return psnr(clean, results), seconds
+
+    found = {"bm3d": measure(lambda y: 255 * bm3d.bm3d(y / 255, 25 / 255, profile), 1)}
+    for step in (8, 4, 3, 2, 1):
+        methods = (partial(fast_bm3d, level=25, factor=f, step=step) for f in (1.2, 1.35, 1.5))
+        found[f"bm3dcpu, block_step={step}"] = max(measure(method, 1) for method in methods)
+    best = max(found, key=lambda name: (name != "bm3d", found[name]))
+    for name, (quality, seconds) in found.items():
+        print(f"{name}: {quality:.2f} dB in {seconds:.2f} s")
+    for model, level in itertools.product(("natural", "fast"), (25, "auto")):
+        quality, seconds = measure(partial(denoise, noise_std=level, model=model))
+        peers = ("bm3d", "bm3dcpu, block_step=3", best)
+        times = {peer: seconds if quality >= found[peer][0] else np.inf for peer in peers}
+        ratios = "; ".join(
+            f"{peer} {speed_up(found[peer][1], ours)}" for peer, ours in times.items()
+        )
+        print(f"{model}, noise_std={level}: {quality:.2f} dB in {seconds:.2f} s; {ratios}")
 
 
 def colour(data):

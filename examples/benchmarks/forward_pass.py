@@ -1,4 +1,7 @@
-"""The layered pass beside the same ReLU network in PyTorch, with equal threads. Needs Linux."""
+"""The layered pass beside the same ReLU network in PyTorch, with equal threads. Needs Linux.
+
+Unset OPENBLAS_CORETYPE, if it is set: the matrix product must run at the machine's true peak.
+"""
 
 import ctypes
 from functools import partial

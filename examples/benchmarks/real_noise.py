@@ -1,6 +1,7 @@
 """Blind denoising: real cameras and microscopes, and noise that is not white. No level is given."""
 
 import io
+import itertools
 
 import numpy as np
 from common import read_photos, run_parts
@@ -24,14 +25,17 @@ def pairs(data, name):
     )
 
 
-def blind(image):
-    return denoise(image, channel_axis=-1 if image.ndim == 3 else None)
+def blind(image, model="natural"):
+    return denoise(image, channel_axis=-1 if image.ndim == 3 else None, model=model)
 
 
 def real(data):
-    for name in ("polyu", "cc", "fmd"):
-        gains = [psnr(x, blind(y)) - psnr(x, y) for y, x in pairs(data, name)]
-        print(f"{name}: mean gain {np.mean(gains):+.2f} dB, least {min(gains):+.2f}", flush=True)
+    for name, model in itertools.product(("polyu", "cc", "fmd"), ("natural", "fast")):
+        gains = [psnr(x, blind(y, model)) - psnr(x, y) for y, x in pairs(data, name)]
+        print(
+            f"{name}, {model}: mean gain {np.mean(gains):+.2f} dB, least {min(gains):+.2f}",
+            flush=True,
+        )
 
 
 def jpeg(image, quality):

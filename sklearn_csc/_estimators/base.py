@@ -157,6 +157,10 @@ class SignalEstimator(TransformerMixin, BaseEstimator):
         """None for ``"auto"``, which each estimator resolves in its own way."""
         return None if isinstance(self.max_iter, str) else self.max_iter
 
+    @property
+    def _given_tol(self) -> float | None:
+        return None if isinstance(self.tol, str) else self.tol
+
     def _mapper(self, label: str | None = None) -> Mapper:
         """Maps over ``n_jobs``; with a label, under a progress bar if ``verbose``."""
         return partial(map_batches, n_jobs=self.n_jobs, label=label if self.verbose else None)

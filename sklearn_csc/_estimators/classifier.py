@@ -100,6 +100,20 @@ whiten, fit_beta, memory, pooling, features, boundary, baseline, channel_axis, s
         The held-out loss after each epoch, under ``early_stopping``.
     n_iter_ : int
         The epochs run.
+
+    References
+    ----------
+    Papyan, Romano and Elad (2017), Convolutional neural networks analyzed via convolutional sparse
+    coding, Journal of Machine Learning Research 18(83).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_csc import LayeredThresholdingClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = LayeredThresholdingClassifier(signal_shape=(8, 8), max_iter=2, random_state=0)
+    >>> model.fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+    True
     """
 
     _rules: ClassVar = {

@@ -96,9 +96,9 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         `scipy.ndimage.convolve`. The atoms and `decode` are then sharp, and `reconstruct` blurred.
     rank1 : bool, default=False
         Learn atoms that are one channel pattern times one waveform.
-    tol : float, default=1e-2
-        The relative duality gap at which each sample's lasso stops. The objective itself is
-        usually tens of times nearer to its optimum.
+    tol : float or "auto", default="auto"
+        ``"auto"`` stops each sample's lasso about 0.03% above its optimum, judged by its progress.
+        A number is the relative duality gap to stop at: a true bound, and a far stricter one.
     max_iter : int or "auto", default="auto"
         The most rounds of learning (60, or 3 for mean waveforms), or with ``dictionary`` of each
         lasso (2,000).
@@ -147,6 +147,26 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         The rounds of learning.
     by_events_ : bool
         Whether the atoms are mean waveforms, rather than learned with the lasso.
+
+    References
+    ----------
+    Wohlberg (2016), Efficient algorithms for convolutional sparse representations, IEEE
+    Transactions on Image Processing 25(1).
+
+    Papyan, Sulam and Elad (2017), Working locally thinking globally: theoretical guarantees for
+    convolutional sparse coding, IEEE Transactions on Signal Processing 65(21).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_csc import ConvSparseCoder
+    >>> x = np.convolve(np.arange(8000) % 400 == 200, np.hanning(25), "same")
+    >>> x += np.random.default_rng(0).normal(0, 0.02, len(x))
+    >>> coder = ConvSparseCoder(random_state=0).fit([x])
+    >>> coder.encode([x]).shape
+    (1, 1, 8000)
+    >>> len(coder.find_events([x]).position)
+    20
     """
 
     _rules: ClassVar = {
@@ -165,7 +185,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         "l1_ratio": rules.SHARE,
         "psf": rules.NONE | rules.ARRAY,
         "rank1": rules.FLAG,
-        "tol": rules.NONNEGATIVE,
+        "tol": rules.AUTO | rules.NONNEGATIVE,
         "max_positions": rules.COUNT,
         "sparse_output": rules.FLAG,
         "pooling": rules.one_of(None, *POOLINGS),
@@ -195,7 +215,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         l1_ratio: float = 1.0,
         psf: Any = None,
         rank1: bool = False,
-        tol: float = 1e-2,
+        tol: float | str = "auto",
         max_iter: int | str = "auto",
         max_positions: int = 2**19,
         boundary: str = "zero",
@@ -379,7 +399,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         )
         self._record(best.statistics, history)
         has_codes = bool(best.statistics.usage.any())
-        warn_about([make_report(training.batches[0], has_codes)], self.tol, self._named_beta)
+        warn_about([make_report(training.batches[0], has_codes)], self._given_tol, self._named_beta)
         return problem.in_data_units(best.atoms)
 
     def _brings_first_events(self, signals: Signals, rng: np.random.Generator) -> bool:
@@ -441,7 +461,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
             variant=self._variant._replace(psf=None),
             algorithm=self.algorithm,
             penalty=lasso_penalty(beta / (self.scale_ if background else 1), self.positive),
-            tol=self.tol,
+            tol=self._given_tol,
             max_rounds=(self.dictionary is not None and self._given_max_iter) or MAX_ROUNDS,
             limits=Limits(self.max_stripe_nonzeros, self.max_error),
             baseline=self.baseline,
@@ -467,7 +487,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         return self._then_warn(results)
 
     def _then_warn(self, results: Iterator[Any]) -> Iterator[Any]:
-        return then_warn(results, self.tol, self._named_beta, self.dictionary is not None)
+        return then_warn(results, self._given_tol, self._named_beta, self.dictionary is not None)
 
     def _pool(self, signals: Signals) -> np.ndarray:
         pooled = np.zeros((len(signals), len(self.components_)), signals.dtype)

@@ -36,6 +36,8 @@ from .denoising import map_restorer
 from .jobs import count_threads
 from .names import SameColumns
 
+# For each model, how its files' names start, and the roles that it has weights for.
+SHIPPED = {"natural": ("", ("", "_blind", "_finishing")), "fast": ("fast_", ("", "_blind"))}
 _CHECKPOINT_SECONDS = 60  # little is lost in a crash, and little time goes into saving
 _SIZE_PARAMETERS = ("n_components", "atom_size", "n_groups", "n_steps", "n_scales", "guide_width")
 _MODEL_PARAMETERS = (*_SIZE_PARAMETERS, "flow", "activation", "tied")
@@ -84,9 +86,9 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
     psf : array-like or None, default=None
         The blur of the samples, over their spatial axes, as `scipy.ndimage.convolve` takes it.
         ``transform`` undoes it as `restore` does, and ``fit`` learns what the sharp ones look like.
-    model : {None, "natural"}, default=None
+    model : {None, "natural", "fast"}, default=None
         ``"natural"`` uses the weights shipped for images, with any number of channels, and
-        learns nothing.
+        learns nothing. ``"fast"`` uses smaller ones, which do a third of the work.
     max_iter : int or "auto", default="auto"
         Minibatch updates. ``"auto"`` grows with the data, up to 4,500.
     batch_size : int, default=2
@@ -127,7 +129,7 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
     guide_ : list of dict
         The guide's weights at each scale; empty if there is no guide.
     shipped_ : dict
-        With ``model="natural"``, all the shipped flows that the samples may need. The attributes
+        With a ``model``, all the shipped flows that the samples may need. The attributes
         above then show the one for white noise, in colour for three channels and else in grey.
     noise_std_ : float
         The given level, or the typical level of the data given to ``fit``.
@@ -137,6 +139,24 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         The log of each minibatch's mean squared error, in units of the noise.
     n_iter_ : int
         The updates made.
+
+    References
+    ----------
+    Chen and Pock (2017), Trainable nonlinear reaction diffusion, IEEE Transactions on Pattern
+    Analysis and Machine Intelligence 39(6).
+
+    Pang, Zheng, Quan and Ji (2021), Recorrupted-to-recorrupted: unsupervised deep learning for
+    image denoising, CVPR.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_csc import GradientFlowDenoiser
+    >>> clean = np.sin(np.arange(5000) / 20)
+    >>> noisy = clean + np.random.default_rng(0).normal(0, 0.2, len(clean))
+    >>> [result] = GradientFlowDenoiser(random_state=0).fit_transform([noisy])
+    >>> print(np.std(result - clean) < 0.1)
+    True
     """
 
     _rules: ClassVar = {
@@ -151,7 +171,7 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         "tied": rules.FLAG,
         "beta": rules.NONNEGATIVE,
         "psf": rules.NONE | rules.ARRAY,
-        "model": rules.one_of(None, "natural"),
+        "model": rules.one_of(None, *SHIPPED),
         "batch_size": rules.COUNT,
         "learning_rate": rules.POSITIVE,
         "train_noise": rules.NONE | rules.POSITIVE_PAIR,
@@ -207,13 +227,13 @@ class GradientFlowDenoiser(SameColumns, SignalEstimator):
         if self.model is None:
             self._train(start, signals, clean)
         elif clean is not None:
-            raise ValueError('clean has no effect with model="natural". Use model=None to learn.')
+            raise ValueError(f'clean has no effect with model="{self.model}". Use model=None.')
         else:
             unused = (*_MODEL_PARAMETERS, *_TRAINING_PARAMETERS, "max_iter")
-            refuse_ignored(self, unused, 'with model="natural"')
+            refuse_ignored(self, unused, f'with model="{self.model}"')
             refuse_unmarked_colour(signals)
-            check_rank(signals, 2, 'a photo for model="natural"')
-            flows = shipped_flows(signals.n_channels)
+            check_rank(signals, 2, f'a photo for model="{self.model}"')
+            flows = shipped_flows(self.model, signals.n_channels)
             self._keep(flows["colour" if signals.n_channels == 3 else "grey"], np.dtype(np.float32))
             self.shipped_ = {name: name_arrays(flow, np.float32) for name, flow in flows.items()}
         return self
@@ -362,8 +382,8 @@ def _read_shipped(name: str) -> Flow:
     return read_arrays(name_arrays(stored._flow(), np.float32))
 
 
-def shipped_flows(n_channels: int) -> dict[str, Flow]:
+def shipped_flows(model: str, n_channels: int) -> dict[str, Flow]:
     """Those that images with this many channels may need."""
     kinds = ("grey", "colour") if n_channels >= 3 else ("grey",)
-    names = (kind + role for kind in kinds for role in ("", "_blind", "_finishing"))
-    return {name: _read_shipped(name) for name in names}
+    prefix, roles = SHIPPED[model]
+    return {kind + role: _read_shipped(prefix + kind + role) for kind in kinds for role in roles}

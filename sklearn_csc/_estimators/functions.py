@@ -19,7 +19,7 @@ from .._models.noise.policy import NoisePolicy, level_maps, noise_tiles
 from .._models.restoring.restorer import BatchRestorer
 from .._ops.arrays import cast_like
 from .._ops.pieces import join_pieces
-from .denoiser import shipped_flows
+from .denoiser import SHIPPED, shipped_flows
 from .denoising import map_restorer
 from .jobs import map_batches
 
@@ -39,7 +39,7 @@ def _read_photo(
 ) -> tuple[Signals, BatchDenoiser]:
     rules.check_values(
         {"beta": beta, "n_jobs": n_jobs, "model": model},
-        {"beta": rules.NONNEGATIVE, "model": rules.one_of("natural")},
+        {"beta": rules.NONNEGATIVE, "model": rules.one_of(*SHIPPED)},
     )
     signals = read_one_image(image, channel_axis)
     if signals.rank != 2:
@@ -49,7 +49,8 @@ def _read_photo(
             "stacks, recordings and volumes."
         )
     policy = NoisePolicy(read_noise_std(noise_std, signals))
-    return signals, BatchDenoiser(ChannelFlows(shipped_flows(signals.n_channels)), policy, beta)
+    flows = ChannelFlows(shipped_flows(model, signals.n_channels))
+    return signals, BatchDenoiser(flows, policy, beta)
 
 
 def denoise(
@@ -76,8 +77,8 @@ def denoise(
         The strength, as a multiple of the noise level.
     n_jobs : int or None, default=None
         Threads, as in joblib.
-    model : {"natural"}, default="natural"
-        The shipped weights to use.
+    model : {"natural", "fast"}, default="natural"
+        The shipped weights to use. The fast ones do a third of the work, and are a little worse.
 
     Returns
     -------
@@ -128,8 +129,8 @@ def restore(
         The strength, as a multiple of the noise level. Raise it if ``psf`` is only roughly right.
     n_jobs : int or None, default=None
         Threads, as in joblib.
-    model : {"natural"}, default="natural"
-        The shipped weights to use.
+    model : {"natural", "fast"}, default="natural"
+        The shipped weights to use. The fast ones do a third of the work, and are a little worse.
     verbose : int, default=0
         Show a progress bar.
 

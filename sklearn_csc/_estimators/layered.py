@@ -70,8 +70,8 @@ class LayeredThresholdingTransformer(LayeredLearner):
     invariance : {None, "mirror", "flips", "turns", "flips_and_turns"}, default=None
         Average the features over a flip of the last axis, flips of every axis, quarter turns in
         the last two, or both. Each pose costs one pass.
-    tol : float, default=1e-2
-        The relative duality gap of basis pursuit.
+    tol : float or "auto", default="auto"
+        Where basis pursuit stops, as in `ConvSparseCoder`.
     max_iter : int or "auto", default="auto"
         With ML-ISTA or ML-FISTA, their iterations (50). Otherwise the most rounds of learning for
         a layer, or with ``dictionaries`` of each lasso (2,000).
@@ -106,6 +106,24 @@ class LayeredThresholdingTransformer(LayeredLearner):
         Each channel's usual loudness, for rich features.
     n_iter_ : int
         The most rounds that a layer's learning took.
+
+    References
+    ----------
+    Papyan, Romano and Elad (2017), Convolutional neural networks analyzed via convolutional sparse
+    coding, Journal of Machine Learning Research 18(83).
+
+    Sulam, Aberdam, Beck and Elad (2020), On multi-layer basis pursuit, efficient algorithms and
+    convolutional neural networks, IEEE Transactions on Pattern Analysis and Machine Intelligence
+    42(8).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_csc import LayeredThresholdingTransformer
+    >>> images = load_digits().images[:100]
+    >>> layers = LayeredThresholdingTransformer((8, 16), 3, random_state=0).fit(images)
+    >>> [maps.shape for maps in layers.encode(images)]
+    [(100, 8, 8, 8), (100, 16, 8, 8)]
     """
 
     def __init__(
@@ -127,7 +145,7 @@ class LayeredThresholdingTransformer(LayeredLearner):
         pooling: Any = "auto",
         features: str = "auto",
         invariance: str | None = None,
-        tol: float = 1e-2,
+        tol: float | str = "auto",
         max_iter: int | str = "auto",
         boundary: str = "zero",
         baseline: str | None = "auto",

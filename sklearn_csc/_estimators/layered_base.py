@@ -45,7 +45,7 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
     summaries_: tuple[Any, ...] | None
     channel_scales_: np.ndarray | None
     plans_: list[tuple[Any, ...]]
-    tol: float = 1e-2  # a parameter only where basis pursuit is
+    tol: float | str = "auto"  # a parameter only where basis pursuit is
 
     def encode(self, X: Any) -> list[Any]:
         """``[Γ₁, …, Γ_K]``, each ``(n_samples, K_i, *spatial)``, or a list for mixed sizes."""
@@ -60,7 +60,7 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
         # The maps are written in place, so threads do this work whatever joblib's backend is.
         with thread_runner(count_threads(self.n_jobs)) as run:
             reports = run(partial(coder.encode, run), jobs)
-        warn_about(reports, self.tol, self.beta, self._heeds_max_iter)
+        warn_about(reports, self._given_tol, self.beta, self._heeds_max_iter)
         return [maps for maps, _ in layers]
 
     def decode(self, codes: Any) -> Any:
@@ -179,7 +179,7 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
             network=network,
             poolings=self._poolings(),
             pursuit=self.pursuit,
-            tol=self.tol,
+            tol=self._given_tol,
             n_iterations=limit or _PURSUIT_ITERATIONS,
             steps=[safe_step(layer.dictionary) for layer in iterated],
             intake=self._intake(),
@@ -202,4 +202,4 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
 
     def _map(self, work: Callable[..., Any], jobs: Sequence[Any]) -> Iterator[Any]:
         results = self._mapper("Coding")(work, jobs)
-        return then_warn(results, self.tol, self.beta, self._heeds_max_iter)
+        return then_warn(results, self._given_tol, self.beta, self._heeds_max_iter)

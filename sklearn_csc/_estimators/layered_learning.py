@@ -45,7 +45,7 @@ class LayeredLearner(LayeredEstimator):
         "dilations": rules.one_of("auto", None) | rules.sequence_of(rules.COUNT),
         "whiten": rules.AUTO | rules.FLAG,
         "pooling": rules.one_of("auto", None) | rules.SIZE,
-        "tol": rules.NONNEGATIVE,
+        "tol": rules.AUTO | rules.NONNEGATIVE,
         "memory": rules.NONE | rules.PATH | rules.instance_of(joblib.Memory, "a joblib.Memory"),
     }
 

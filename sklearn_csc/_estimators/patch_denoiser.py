@@ -101,6 +101,25 @@ class PatchDenoiser(SameColumns, SignalEstimator):
         The same for each channel.
     n_iter_ : int
         The minibatches that SPAMS took, or 1 for the one fit of ``estimator``.
+
+    References
+    ----------
+    Elad and Aharon (2006), Image denoising via sparse and redundant representations over learned
+    dictionaries, IEEE Transactions on Image Processing 15(12).
+
+    Mairal, Bach, Ponce and Sapiro (2010), Online learning for matrix factorization and sparse
+    coding, Journal of Machine Learning Research 11.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.decomposition import PCA
+    >>> from sklearn_csc import PatchDenoiser
+    >>> clean = np.outer(*[np.sin(np.arange(80) / 5)] * 2)
+    >>> noisy = clean + np.random.default_rng(0).normal(0, 0.2, clean.shape)
+    >>> [result] = PatchDenoiser(PCA(5), random_state=0).fit_transform([noisy])
+    >>> print(np.std(result - clean) < 0.1)
+    True
     """
 
     _rules: ClassVar = {

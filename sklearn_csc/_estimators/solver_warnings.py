@@ -7,10 +7,14 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from .._models.report import Report
+from .._models.sparse.lasso import AUTO_GAP
 
 
 def then_warn(
-    results: Iterable[tuple[Any, Report]], tol: float, beta: object, heeds_max_iter: bool = False
+    results: Iterable[tuple[Any, Report]],
+    tol: float | None,
+    beta: object,
+    heeds_max_iter: bool = False,
 ) -> Iterator[Any]:
     """Yield each batch's result, then warn once about them all."""
     reports = []
@@ -21,14 +25,15 @@ def then_warn(
 
 
 def warn_about(
-    reports: Iterable[Report], tol: float, beta: object, heeds_max_iter: bool = False
+    reports: Iterable[Report], tol: float | None, beta: object, heeds_max_iter: bool = False
 ) -> None:
     """Warn of a gap above ``tol``, and of codes that are all zero."""
     gap, has_signal, has_codes = Report.join(reports)
-    if gap > tol:
+    if gap > (AUTO_GAP if tol is None else tol):
         names = "tol, beta or max_iter" if heeds_max_iter else "tol or beta"
         warnings.warn(
-            f"The lasso stopped at a relative duality gap of {gap:.2e}, above tol={tol:.2e}. "
+            f"The lasso stopped at a relative duality gap of {gap:.2e}, above "
+            f"tol={'auto' if tol is None else format(tol, '.2e')}. "
             f"Raise {names}; a gap below about 1e-6 also needs float64 data.",
             ConvergenceWarning,
             stacklevel=4,

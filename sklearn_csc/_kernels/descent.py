@@ -14,6 +14,7 @@ _VALUE, _PREVIOUS, _RATE = range(3)  # and of their state
 _CLEAR, _GRAM, _CUT = range(3)  # a member's path: its whole atom, `Neighbours` or `Cutouts`
 _SHUFFLE_BLOCK = 512  # members, whose cells stay in the cache
 _RELAXATION = 1.3  # overshooting a little makes up for the neighbours that have yet to move
+_WIDE, _SMALL_STEP = 20, 0.7  # chunks from which steps below this share of the usual do not pay
 _GRAM_EFFORT = 3  # sweeps for each planned one, since they cost so little
 
 # Weights and the flat index of the first; offsets and the index of the first; the number of chunks.
@@ -220,8 +221,12 @@ def _sweep(
     beta: float,
     positive: bool,
     relaxation: float,
+    least: float,
 ) -> float:
-    """Minimise along each member in turn; return the squared length of the step."""
+    """Minimise along each member in turn; return the squared length of the step.
+
+    Steps under ``least`` are counted, but not taken.
+    """
     zero = moved = state.dtype.type(0)
     for i in range(len(members)):
         start, k, old = members[i, _START], members[i, _ATOM], state[i, _VALUE]
@@ -236,9 +241,9 @@ def _sweep(
         rate = relaxation * state[i, _RATE]
         target, cut = old + rate * (product - residual.ridges[k] * old), rate * beta
         new = max(target - cut, zero) + (zero if positive else min(target + cut, zero))
-        if new != old:
+        moved += (new - old) * (new - old)
+        if new != old and (abs(new - old) >= least or new == 0):
             state[i, _VALUE] = new
-            moved += (new - old) * (new - old)
             _move(residual, paths, members[i], new - old)
     return moved
 
@@ -387,10 +392,12 @@ def descend(
 
         paths = cutouts, near
         n_sweeps = effort.n_sweeps[sample] * (_GRAM_EFFORT if len(near.rows) else 1)
-        beta, before = real(effort.beta[sample]), real(0)
+        beta, before, least = real(effort.beta[sample]), real(0), real(0)
+        is_wide = len(residual.offsets) >= _WIDE and not len(near.rows)
         for sweep in range(n_sweeps):
             relaxation = real(_RELAXATION if 0 < sweep < n_sweeps - 2 else 1)
-            moved = _sweep(residual, paths, members[:n], state, beta, positive, relaxation)
+            moved = _sweep(residual, paths, members[:n], state, beta, positive, relaxation, least)
+            least = real(_SMALL_STEP * np.sqrt(moved / max(n, 1)) * is_wide)
             if sweep % 2 == 1 and sweep < n_sweeps - 2:
                 momentum = real(effort.momentum[sample] if moved < before else 0)
                 n, before = _extrapolate(residual, paths, members[:n], state, momentum), moved

@@ -67,23 +67,27 @@ def refit(
 ) -> None:
     """Give each event in turn the atom, position and amplitude that leave the least."""
     filters, taps, search, near, corners, grams = templates
-    patch, middle = np.empty(len(taps), residual.dtype), len(near) // 2
+    patches, middle = np.empty((len(search), len(taps)), residual.dtype), len(near) // 2
+    products, patch = np.empty((len(search), len(filters)), residual.dtype), patches[0]
     responses, weights = np.empty(len(near), residual.dtype), np.empty(len(near), residual.dtype)
     for turn, e in enumerate(order):
         add_events(residual, templates, fits, order[turn : turn + 1], 1.0)
-        best = -np.inf
-        for cell in search + fits.cells[e]:
-            if not is_inside[cell]:
-                continue
-            _gather(residual, cell, taps, patch)
-            for k in range(len(filters)):
-                response = np.dot(patch, filters[k])
-                strength = response if positive else abs(response)
+        best, origin = -np.inf, fits.cells[e]
+        for j in range(len(search)):
+            _gather(residual, origin + search[j], taps, patches[j])
+        np.dot(patches, filters.T, products)
+        for j in range(len(search)):
+            for k in range(len(filters) if is_inside[origin + search[j]] else 0):
+                strength = products[j, k] if positive else abs(products[j, k])
                 if strength > best:
-                    best, fits.cells[e], fits.atoms[e] = strength, cell, k
+                    best, fits.cells[e], fits.atoms[e] = strength, origin + search[j], k
+        first = (len(search) - len(near)) // 2
         for j in range(len(near)):
-            _gather(residual, fits.cells[e] + near[j], taps, patch)
-            responses[j] = np.dot(patch, filters[fits.atoms[e]])
+            if fits.cells[e] == origin:  # most stay, and their neighbours were searched
+                responses[j] = products[first + j, fits.atoms[e]]
+            else:
+                _gather(residual, fits.cells[e] + near[j], taps, patch)
+                responses[j] = np.dot(patch, filters[fits.atoms[e]])
         for axis in range(corners.shape[1]):
             step = 3 ** (corners.shape[1] - 1 - axis)
             before, after = responses[middle - step], responses[middle + step]

@@ -5,12 +5,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .geometry import Shape
 
+_SHORT_RUN = 12  # values, up to which `reduceat` spends its time on starting each run
+
 
 def known_quantile(values: np.ndarray, share: float = 0.5) -> np.ndarray:
     """Along the last axis; NaN if nothing is known. NumPy's own loops over the other axes."""
     ordered = np.sort(values, axis=-1)
+    if not np.isnan(ordered[..., -1]).any():
+        return ordered[..., int(ordered.shape[-1] * share)]
     counts = np.count_nonzero(ordered == ordered, axis=-1, keepdims=True)
     return np.take_along_axis(ordered, (counts * share).astype(int), -1)[..., 0]
+
+
+def _sum_runs(array: np.ndarray, size: int, axis: int, dtype: np.dtype) -> np.ndarray:
+    if size > _SHORT_RUN:
+        return np.add.reduceat(array, np.arange(0, array.shape[axis], size), axis, dtype)
+    before = [slice(None)] * axis
+    sums = array[*before, ::size].astype(dtype)
+    for first in range(1, size):
+        part = array[*before, first::size]
+        sums[*before, : part.shape[axis]] += part
+    return sums
 
 
 def block_means(values: np.ndarray, block: Shape, is_known: np.ndarray) -> np.ndarray:
@@ -18,8 +33,7 @@ def block_means(values: np.ndarray, block: Shape, is_known: np.ndarray) -> np.nd
 
     def sums(array: np.ndarray) -> np.ndarray:
         for axis, size in enumerate(block, start=2):
-            starts = np.arange(0, array.shape[axis], size)
-            array = np.add.reduceat(array, starts, axis, values.dtype)
+            array = _sum_runs(array, size, axis, values.dtype)
         return array
 
     if is_known.all():

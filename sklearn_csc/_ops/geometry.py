@@ -282,7 +282,7 @@ class Grid:
         values = aligned_zeros((height * pitch,), self.dtype)
         return values, np.arange(height) * pitch, np.arange(STRIP) * self.lanes
 
-    def split_vectors(self, band_positions: int, shifted: bool = False) -> np.ndarray:
+    def split_vectors(self, band_positions: int) -> np.ndarray:
         """Edges that cut a sample's vectors into one band, or an even number of them.
 
         Every second band can be written at once, under any boundary. The cut depends on the
@@ -291,7 +291,7 @@ class Grid:
         starts = self.layout.starts
         extent = int(starts[-1] - starts[0])
         n_bands = max(1, extent // max(band_positions, 6 * self.reach) // 2 * 2)
-        cuts = starts[0] + (np.arange(1, n_bands) + shifted / 4) * extent / n_bands
+        cuts = starts[0] + np.arange(1, n_bands) * extent / n_bands
         return np.concatenate([[0], np.searchsorted(starts, cuts.astype(np.intp)), [len(starts)]])
 
 

@@ -167,7 +167,9 @@ def solve_dcp(
     sparsities = per_layer(max_stripe_nonzeros, n_layers, "max_stripe_nonzeros")
     limits = list(map(Limits, sparsities, per_layer(errors, n_layers, "max_error")))
     for layer in limits:
-        rules.check_values(dict(zip(_RULES, (layer.stripe_nonzeros, layer.error), strict=True)), _RULES)
+        rules.check_values(
+            dict(zip(_RULES, (layer.stripe_nonzeros, layer.error), strict=True)), _RULES
+        )
     signals = read_signals(X, stack.channel_axis, stack.setting("signal_shape"))
     check_atoms_match(signals, stack.atoms[0].shape, "the first dictionary")
     problem = _Problem(stack, limits, signals.dtype)

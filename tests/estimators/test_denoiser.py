@@ -305,3 +305,20 @@ def test_many_channels_share_one_small_flow(shape, noise_std, rng):
     assert np.std(denoised - clean) < 0.35
     assert_allclose(model.transform(X[1:2])[0], denoised[1], atol=1e-4)
     assert model.energy(X).shape == (3,)
+
+
+@pytest.mark.parametrize("channel_axis", [None, -1])
+def test_the_fast_weights_are_nearly_as_good_as_the_default_ones(channel_axis, rng):
+    clean = data.astronaut()[60:188, 160:288] / 1.0
+    clean = clean if channel_axis else clean.mean(axis=-1)
+    white, blurred = rng.normal(0, 20, clean.shape), rng.normal(0, 30, clean.shape)
+    blurred = ndimage.gaussian_filter(blurred, 0.7, axes=(0, 1))
+    for noise, level in [(white, 20), (white, "auto"), (blurred, "auto")]:
+        options = {"noise_std": level, "channel_axis": channel_axis}
+        fast, usual = (
+            denoise(clean + noise, model=name, **options) for name in ("fast", "natural")
+        )
+        assert np.std(fast - clean) < min(1.07 * np.std(usual - clean), 0.9 * np.std(noise))
+        assert not np.allclose(fast, usual)
+    [same] = GradientFlowDenoiser(model="fast", **options).fit_transform([clean + noise])
+    assert_allclose(same, fast, atol=0.5)

@@ -53,7 +53,7 @@ class LayeredCoder(NamedTuple):
     network: Network
     poolings: Sequence[Pooling]  # none flattens the last layer
     pursuit: str
-    tol: float
+    tol: float | None
     n_iterations: int
     steps: list[float]  # of ML-ISTA and ML-FISTA
     intake: Intake

@@ -46,7 +46,7 @@ class BatchCoder(NamedTuple):
     variant: Variant
     algorithm: str
     penalty: L1  # of zero, for OMP
-    tol: float
+    tol: float | None
     max_rounds: int
     limits: Limits
     baseline: str | None

@@ -24,6 +24,9 @@ _EARLY_SWEEPS, _SWEEPS, _LATE_SWEEPS = 6, 8, 40  # more, once a scan finds few n
 _SINGLE_ROUNDING = 1e-6  # what float32 can add to the gap, for each β of amplitude
 _ADMISSION_MARGIN = 0.55  # of the usual violation: milder ones would only be dropped again
 _MOMENTUM = 1.0  # a whole step again; it is switched off wherever the objective rises
+AUTO_GAP = 0.3  # with no tol, the most by which a correlation may exceed β; it bounds the gap too
+_AUTO_ERROR, _AUTO_EFFORT = 8e-4, 1e-2  # relative; and the gap that regions then work towards
+_SLOWEST = 0.85  # the ratio of one round's fall to the last
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
 
 
@@ -68,26 +71,45 @@ def improve(
     state.descend(awake, Effort(penalties, np.full(shape, n_sweeps), np.full(shape, momentum)))
 
 
-def converge(state: WorkingSet, tol: float, max_rounds: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Descend from zero until each sample's relative gap is at most ``tol``."""
+def _still_to_gain(falls: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """The rest of a geometric series of falls, which slows as it goes. It is no bound."""
+    ratios = np.divide(falls, earlier, out=np.ones(len(falls)), where=earlier > np.abs(falls))
+    ratios = np.sqrt(ratios.clip(0, _SLOWEST))
+    return np.where(falls < 0, np.inf, falls * ratios / (1 - ratios))
+
+
+def converge(
+    state: WorkingSet, tol: float | None, max_rounds: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Descend from zero until each sample's relative gap is at most ``tol``.
+
+    The gap is about a hundred times the true error. So with no ``tol``, a sample also stops once
+    no atom breaks its condition by much, and its objective has next to nothing left to gain.
+    """
     objectives, gaps = objectives_and_gaps(state)
     first_penalties = _FIRST_PENALTY * state.by_sample(state.survey.peak).mean(axis=1)
-    lowest, least_gaps, idle = objectives, gaps, np.zeros(len(gaps), int)
-    rose, n_rounds = np.zeros(len(gaps), bool), 0
+    at_zero, lowest, least_gaps, idle = objectives, objectives, gaps, np.zeros(len(gaps), int)
+    falls, is_done, n_rounds = np.zeros(len(gaps)), np.zeros(len(gaps), bool), 0
     while n_rounds < max_rounds:
-        is_open = (gaps > tol * objectives) & (idle < _PATIENCE)
-        if not is_open.any():
+        # Noise that no atom explains must not make the codes' own error look small.
+        allowed = _AUTO_ERROR * np.minimum(objectives, at_zero - objectives)
+        is_open = (gaps > (allowed if tol is None else tol * objectives)) & ~is_done
+        if not (is_open := is_open & (idle < _PATIENCE)).any():
             break
         mass = state.by_sample(state.survey.mass).sum(axis=1)
-        # With no violation above this, the gap is below tol.
-        harmless = np.minimum(tol * objectives / (3 * mass + 1e-30), math.sqrt(tol) / 2)
+        # With no violation above this, the gap is small enough.
+        gap = _AUTO_EFFORT if tol is None else tol
+        harmless = np.minimum(gap * objectives / (3 * mass + 1e-30), math.sqrt(gap) / 2)
         penalties = np.maximum(1, first_penalties * _PENALTY_DECAY**n_rounds)
         n_sweeps = min(max(_SWEEPS, n_rounds // 2 * 2), _LATE_SWEEPS)
         sweeps = np.where(penalties > 1, _EARLY_SWEEPS, n_sweeps)
-        limits, momentum = np.where(is_open, harmless, np.inf), np.where(rose, 0, _MOMENTUM)
+        limits, momentum = np.where(is_open, harmless, np.inf), np.where(falls < 0, 0, _MOMENTUM)
         improve(state, limits, penalties, sweeps, momentum)
         before, (objectives, gaps) = objectives, objectives_and_gaps(state)
-        rose = objectives > before
+        earlier, falls = falls, before - objectives
+        if tol is None:
+            is_near = state.by_sample(state.survey.peak).max(axis=1) <= 1 + AUTO_GAP
+            is_done |= is_near & (penalties == 1) & (_still_to_gain(falls, earlier) <= allowed)
         idle = np.where((objectives < lowest) | (gaps < least_gaps), 0, idle + 1)
         lowest, least_gaps = np.minimum(lowest, objectives), np.minimum(least_gaps, gaps)
         n_rounds += 1
@@ -98,7 +120,7 @@ def solve_lasso(
     dictionary: Dictionary,
     signals: np.ndarray,
     penalty: L1,
-    tol: float,
+    tol: float | None,
     max_rounds: int = MAX_ROUNDS,
     run: Runner = run_serially,
     settled: tuple[Codes, np.ndarray] | None = None,
@@ -111,7 +133,9 @@ def solve_lasso(
     """
     # Where float32's rounding is far below tol, it is twice as fast and as good.
     peak = max(np.fmax.reduce(signals, None), -np.fmin.reduce(signals, None))
-    suffices = _SINGLE_ROUNDING * max(peak / penalty.beta, 200) < tol
+    suffices = _SINGLE_ROUNDING * max(peak / penalty.beta, 200) < (
+        _AUTO_EFFORT if tol is None else tol
+    )
     dtype = np.dtype(np.float32) if suffices else signals.dtype
     state = WorkingSet(
         dictionary, signals, penalty.beta, penalty.positive, None, run, dtype, ridges

@@ -21,6 +21,7 @@ from ..._problem.operators import Dictionary
 _SCAN_VECTORS = _ADMIT_VECTORS = 1 << 12  # in one call: enough to repay it, few enough to share out
 _BAND_POSITIONS = 1 << 14  # a band's residual stays in the cache through its sweeps
 _GRAM_BAND, _GRAM_TAPS = 1 << 12, 128  # one masked entry takes a whole band off the Gram path
+_GOLDEN = 0.618  # of a band, so that no cut comes back to the same place
 # Measured costs for one position, in units of one vectorised multiply-add.
 _TRANSFORM_COST, _PRODUCT_COST = 1000, 150
 
@@ -185,13 +186,26 @@ class WorkingSet:
             return overlaps(self._filters.reshape(self.dictionary.atoms.shape))
         return np.empty((0, 0, 0), grid.dtype)
 
+    def _bands(self, awake: np.ndarray, n_positions: int) -> tuple[np.ndarray, np.ndarray]:
+        """The flagged vectors, and the ``[sample, band, end]`` of their runs.
+
+        Codes settle slowly across a cut, so the cuts move in every round. What they leave at a
+        sample's end joins its first band, since the two meet under a circular boundary.
+        """
+        edges, vectors = self.grid.split_vectors(n_positions), np.flatnonzero(awake)
+        bands, n_bands = vectors // edges[-1], len(edges) - 1
+        if n_bands > 1:
+            moved = (vectors + int(self._n_descents * _GOLDEN % 1 * edges[1])) % edges[-1]
+            bands = bands * n_bands + np.searchsorted(edges, moved, "right") - 1
+            order = np.argsort(bands, kind="stable")
+            vectors, bands = vectors[order], bands[order]
+        ends = np.searchsorted(bands, np.arange(len(awake) * n_bands + 1))
+        return vectors, np.stack([ends[:-1], ends[1:]], axis=-1).reshape(-1, n_bands, 2)
+
     def descend(self, awake: np.ndarray, effort: Effort) -> None:
         """Run coordinate descent on the entries in flagged vectors, every second band at once."""
-        vectors, gram = np.flatnonzero(awake), self._gram
-        band = _GRAM_BAND if len(gram) else _BAND_POSITIONS
-        edges = self.grid.split_vectors(band, shifted=self._n_descents % 2 == 1)
-        edges = np.searchsorted(vectors, np.arange(len(awake))[:, None] * edges[-1] + edges)
-        pieces = np.stack([edges[:, :-1], edges[:, 1:]], axis=-1)
+        gram = self._gram
+        vectors, pieces = self._bands(awake, _GRAM_BAND if len(gram) else _BAND_POSITIONS)
         settings = self.grid.layout, gram, effort, self.positive
 
         def descend_pieces(pieces: np.ndarray) -> None:

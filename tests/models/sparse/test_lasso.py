@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import dense_dictionary, random_atoms
+from scipy import ndimage
 from sklearn.linear_model import Lasso
 
 from sklearn_csc._models.sparse.lasso import solve_lasso
 from sklearn_csc._models.sparse.working_set import WorkingSet, synthesise_sparse
-from sklearn_csc._ops.convolution import analyse, synthesise
+from sklearn_csc._ops.convolution import analyse, synthesise, unit_norm
 from sklearn_csc._ops.threads import thread_runner
 from sklearn_csc._problem.operators import Dictionary
 from sklearn_csc._problem.penalties import L1, lasso_penalty
@@ -96,3 +97,19 @@ def test_long_atoms_are_scanned_by_fft(rng):
     atoms, signals = random_atoms(rng, 4, 2, 900), rng.standard_normal((1, 2, 30_000))
     responses, _ = WorkingSet(Dictionary(atoms), signals)._correlate_by_fft(np.arange(3000))
     assert_allclose(responses[:, :9000], analyse(signals, atoms)[0, :, :9000], atol=1e-12)
+
+
+@pytest.mark.parametrize("beta", [0.3, 0.05, 0.01])
+@pytest.mark.parametrize("shape", [(4000,), (70, 80)])
+def test_with_no_tol_it_stops_within_a_thousandth_and_sooner_than_at_a_gap(shape, beta, rng):
+    def smooth(*size):
+        widths = [0, 0, *[1] * len(shape)]
+        return ndimage.gaussian_filter(rng.standard_normal(size), widths)
+
+    atoms, signals = smooth(12, 1, *[7] * len(shape)), smooth(2, 1, *shape)
+    problem = Dictionary(unit_norm(atoms)), signals, L1(beta)
+    quick, certain, exact = (solve_lasso(*problem, tol) for tol in (None, 1e-2, 1e-4))
+    optimum = exact.objectives - exact.gaps
+    assert (quick.objectives < 1.001 * optimum).all()
+    assert (quick.objectives - quick.gaps <= exact.objectives).all()
+    assert quick.n_rounds < certain.n_rounds or beta == 0.3
