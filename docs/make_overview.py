@@ -1,8 +1,13 @@
 """Draw overview.png, the README's picture. Needs the ``plot`` extra and scikit-image.
 
-The photo is scikit-image's ``astronaut``, by NASA and in the public domain.
+    python make_overview.py DATA
+
+DATA is laid out as the benchmarks page describes. The frame is from the Fluorescence Microscopy
+Denoising data (Zhang et al. 2019), the ECG is record 119 of the MIT-BIH Arrhythmia Database (Moody
+and Mark), and the atoms are those of scikit-image's ``astronaut``, by NASA.
 """
 
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -13,28 +18,20 @@ from skimage import color, data
 from sklearn_csc import ConvSparseCoder, GradientFlowDenoiser
 from sklearn_csc.plotting import AtomsDisplay, BeforeAfterDisplay, EventsDisplay
 
-rng = np.random.default_rng(0)
-photo = color.rgb2gray(data.astronaut())
-noisy = photo + rng.normal(0, 0.1, photo.shape)
-
-t = np.linspace(-3, 3, 41)
-waveforms = [(1 - 2 * t**2) * np.exp(-(t**2)), np.cos(6 * t) * np.exp(-(t**2) / 2)]
-spikes = np.zeros((2, 16_000))
-spikes[rng.integers(2, size=150), np.cumsum(rng.integers(60, 140, size=150))] = 1
-recording = sum(np.convolve(*pair, "same") for pair in zip(spikes, waveforms, strict=True))
-recording += rng.normal(0, 0.08, len(recording)) + np.sin(np.arange(len(recording)) / 250) / 2
+folder = Path(sys.argv[1])
+frame = np.asarray(Image.open(folder / "real/fmd/noisy/twophoton_bpae_r_1.png"), float)
+recording = np.load(folder / "ecg/records/119.npz")["signal"][0]
 
 figure = plt.figure(figsize=(9, 5.2), layout="constrained")
-axes = figure.subplot_mosaic("abc;ddd", height_ratios=[2, 1])
-coder = ConvSparseCoder(36, 10, random_state=0).fit([photo])
+axes = figure.subplot_mosaic("bca;ddd", height_ratios=[2, 1])
+denoiser, part = GradientFlowDenoiser(model="natural").fit([frame]), frame[130:330, 130:330]
+BeforeAfterDisplay.from_estimator(denoiser, [part], difference=False, ax=[axes["b"], axes["c"]])
+coder = ConvSparseCoder(36, 10, random_state=0).fit([color.rgb2gray(data.astronaut())])
 AtomsDisplay.from_estimator(coder, ax=axes["a"])
-denoiser = GradientFlowDenoiser(random_state=0).fit([noisy])
-face, pair = noisy[10:266, 100:356], [axes["b"], axes["c"]]
-BeforeAfterDisplay.from_estimator(denoiser, [face], difference=False, ax=pair)
-coder = ConvSparseCoder(2, 48, beta=0.2, random_state=0).fit([recording])
-EventsDisplay.from_estimator(coder, [recording[:1200]], ax=axes["d"])
+coder = ConvSparseCoder(random_state=0).fit([recording])
+EventsDisplay.from_estimator(coder, [recording[:4400]], ax=axes["d"])
 axes["d"].set(xticks=[], yticks=[], xlabel="")
-titles = "Learned atoms", "Noisy", "Denoised, with no clean data", "Events found in a recording"
+titles = "Atoms of a photo", "One two-photon frame", "Denoised, blind", "Kinds of beat in a raw ECG"
 for name, title in zip("abcd", titles, strict=True):
     axes[name].set_title(title)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -146,6 +147,39 @@ def interrupts(_):
         print(f"{name} {method}: all threads stop {idle_at - started - 1.5:.2f} s after Ctrl-C")
 
 
+def refusals(_):
+    """Under a cap of 4 GiB on the address space."""
+    X, huge = (
+        np.random.default_rng(0).random((4, 48, 48)),
+        np.broadcast_to(np.uint8(1), (9, 10**5, 10**5)),
+    )
+    coder, layered = csc.ConvSparseCoder, csc.LayeredThresholdingTransformer
+    flow, fixed = csc.GradientFlowDenoiser, coder(dictionary=X[:, :5, :5]).fit(X)
+    requests = {
+        "stride": partial(layered(4, stride=1000).fit, X),
+        "dilation": partial(layered(4, dilations=[10**8]).fit, X[:, 0]),
+        "filters": partial(flow(10**6).fit, X),
+        "steps": partial(flow(n_steps=10**6).fit, X),
+        "weights": partial(layered((16_000, 16_000), 9).fit, X),
+        "tables of lags": partial(coder(16_000, 20).fit, X),
+        "channels": partial(coder(channel_axis=0).fit, np.zeros((1, 20_000, 9))),
+        "dense codes": partial(fixed.encode, huge),
+        "reconstruction": partial(fixed.reconstruct, huge),
+        "denoised stack": partial(flow(model="fast").fit(X).transform, huge),
+        "enlargement": partial(csc.restore, X[0], upsample=10**4),
+    }
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, before[1]))
+    for name, request in requests.items():
+        started = time.perf_counter()
+        try:
+            request()
+            print(f"{name}: not refused")
+        except ValueError as error:
+            print(f"{name}: {time.perf_counter() - started:.3f} s: {error}")
+    resource.setrlimit(resource.RLIMIT_AS, before)
+
+
 def start_up(_):
     for name, call in FIRST_CALLS.items():
         code = (
@@ -163,4 +197,4 @@ def start_up(_):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, memory, growth, channels, interrupts, start_up)
+    run_parts(__doc__, memory, growth, channels, interrupts, refusals, start_up)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import as_floats
+from .blocks import known_quantile
 from .geometry import Shape, per_axis, per_channel, spatial_axes
 from .patches import crop_shape
 from .stores import Unread, select_spans
@@ -115,4 +116,4 @@ def overview(signals: Unread, shape: Shape) -> Unread:
 def usual_values(sample: np.ndarray) -> np.ndarray:
     """The median of each channel of a batch of one; zero where nothing is known."""
     rows = as_floats(sample).reshape(sample.shape[1], -1)[:, ::7]
-    return np.ma.filled(np.ma.median(np.ma.masked_invalid(rows), axis=1), 0)
+    return np.nan_to_num(known_quantile(rows))
