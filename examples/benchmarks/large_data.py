@@ -3,9 +3,9 @@
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
+import dask
 import h5py
 import joblib
 import numpy as np
@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 import sklearn_csc as csc
 
 MIB = 2**20
+TRIM_THRESHOLD = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
 
 
 def alone(function, *arguments):
@@ -145,14 +146,12 @@ def recording_store(data):
 
 def cluster_jobs(folder):
     """Each takes over 30 s on one thread."""
-    photo = noisy(np.tile(photos.camera() / np.float32(64), (14, 14)))
+    photo = noisy(np.tile(photos.camera() / np.float32(64), (13, 13)))
     stored = zarr.create_array(Path(folder, "photo"), data=photo, chunks=(512, 512))
     denoiser = csc.GradientFlowDenoiser(model="natural").fit([stored])
-    coder = csc.ConvSparseCoder(beta=0.2, max_iter=3, sparse_output=True, random_state=0)
+    coder = csc.ConvSparseCoder(beta=0.03, max_iter=3, sparse_output=True, random_state=0)
     coder.fit([stored])
-    learner = csc.ConvSparseCoder(
-        64, 12, beta=0.2, max_positions=2**22, max_iter=20, random_state=0
-    )
+    learner = csc.ConvSparseCoder(64, 12, max_positions=2**22, max_iter=16, random_state=0)
     return {
         "denoising one sample": lambda: denoiser.transform([stored])[0],
         "coding one sample": lambda: coder.transform([stored]).sum(axis=1).A,
@@ -160,28 +159,36 @@ def cluster_jobs(folder):
     }
 
 
-def start_cluster():
-    return LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, memory_limit=0)
+def start_cluster(trims):
+    """By default Dask's workers give back all freed memory, so each array is paged in anew."""
+    with dask.config.set({} if trims else {TRIM_THRESHOLD: None}):
+        options = {"threads_per_worker": 1, "dashboard_address": None, "memory_limit": 0}
+        return LocalCluster(n_workers=2, **options)
+
+
+def load_kernels():
+    small = noisy(scene((2, 300, 300)))
+    csc.denoise(small[0])
+    csc.ConvSparseCoder(max_iter=2).fit(small).score(small)
 
 
 def cluster(_):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        start_cluster() as workers,
-        Client(workers) as client,
-    ):
-        small = noisy(scene((2, 300, 300)))
-        client.run(partial(csc.denoise, small[0]))  # to load the kernels
-        client.run(lambda: csc.ConvSparseCoder(max_iter=2).fit(small).score(small))
-        for name, job in cluster_jobs(folder).items():
-            expected, one = timed(job)
-            with joblib.parallel_config("dask"):
-                result, two = timed(job)
-            print(
-                f"{name}: one thread {one:.0f} s, two workers {two:.0f} s, {one / two:.2f}×; "
-                f"{rms(result - expected) / rms(expected):.0e} apart",
-                flush=True,
-            )
+    load_kernels()
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = cluster_jobs(folder)
+        serial = {name: timed(job) for name, job in jobs.items()}
+        for trims in (False, True):
+            with start_cluster(trims) as workers, Client(workers) as client:
+                client.run(load_kernels)
+                for name, job in jobs.items():
+                    with joblib.parallel_config("dask"):
+                        (result, two), (expected, one) = timed(job), serial[name]
+                    print(
+                        f"{name}, {'with' if trims else 'no'} trimming: one thread {one:.0f} s, two "
+                        f"workers {two:.0f} s, {one / two:.2f}×; "
+                        f"{rms(result - expected) / rms(expected):.0e} apart",
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

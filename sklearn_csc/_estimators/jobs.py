@@ -79,7 +79,7 @@ def _in_parallel(
 ) -> Iterator[Any]:
     backend, brake = joblib.parallel.get_active_backend()[0], Brake()
     if sent is not None and hasattr(backend, "client"):
-        batches = _with_addresses(batches, backend.client, sent)
+        batches = [_with_addresses(group, backend.client, sent) for group in batches]
     return_as = "generator" if backend.supports_return_generator else "list"
     parallel = joblib.Parallel(n_jobs, prefer="threads", return_as=return_as, batch_size=1)
     try:
@@ -100,7 +100,7 @@ def map_batches(
     """Yield ``function(batch, run=threads)`` in order, from threads or joblib's chosen backend.
 
     ``function`` must pickle and write to nothing shared, since it may run on another machine.
-    With ``sent``, each job starts with an array that a cluster keeps for later calls.
+    With ``sent``, each job lists pairs, whose first arrays a cluster keeps for later calls.
     """
     n_threads = count_threads(n_jobs, len(batches))
     # Resolved here, since joblib forgets a configured number when it is asked to prefer threads.

@@ -118,7 +118,7 @@ def test_learning_sends_each_batch_once(client, monkeypatch):
     def watched(function, *arguments, **options):
         sent.extend(x for x in arguments if isinstance(x, np.ndarray))
         for _, (_, job, *_), _ in options.get("tasks", []):
-            assert not isinstance(job[0], np.ndarray)
+            assert not any(isinstance(batch, np.ndarray) for batch, _ in job)
         return submit(function, *arguments, **options)
 
     monkeypatch.setattr(client, "submit", watched)

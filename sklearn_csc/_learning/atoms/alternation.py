@@ -5,7 +5,8 @@ a batch with its sparse codes, and returns new sparse codes and `Statistics`; it
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ _COLD_ROUNDS, _COLD_TOL, _SWEEPS = 3, 1e-2, 4  # rough codes will do, since the 
 _MOMENTUM = 0.7  # alternation zigzags along a valley, and this follows it
 _MAX_FAILED_JUMPS = 2  # one that recentres, and one that only replaces
 _JUMP_EVERY = 6  # rounds; a jump has as long to pay off
+_LAGS_TO_A_POSITION, _LEAST_GROUPS = 3, 4  # for the batches that a worker takes together
 _SLOW, _STALL = 1e-3, 2e-4  # relative gains over that many rounds
 
 
@@ -95,9 +97,11 @@ class Iterate(NamedTuple):
     statistics: Statistics
 
 
-def _code_batch(
-    problem: AtomProblem, job: tuple[np.ndarray, Codes | None], run: Runner
-) -> tuple[Codes, float, Statistics]:
+Job = tuple[np.ndarray, Codes | None]  # a batch, and the codes to start from
+Coded = tuple[list[Codes], float, Statistics]  # of some batches, with their objective
+
+
+def _code_batch(problem: AtomProblem, job: Job, run: Runner) -> Coded:
     signals, codes = job
     dictionary, ridges = problem.variant.as_lasso(problem.dictionary, problem.positive)
     if problem.limits is not None:
@@ -116,7 +120,20 @@ def _code_batch(
         objective += L1(1.0).value(codes.values)
     elif problem.limits.error is not None:  # the error is fixed, so fewer atoms is better
         objective = len(codes.values)
-    return codes, float(objective), collect_statistics(state)
+    return [codes], float(objective), collect_statistics(state)
+
+
+def _add_up(parts: Iterable[Coded]) -> Coded:
+    found, objective, totals = [], 0.0, [0, 0]
+    for codes, own_objective, statistics in parts:
+        found += codes
+        objective += own_objective
+        totals = [total + part for total, part in zip(totals, statistics, strict=True)]
+    return found, objective, Statistics._make(totals)
+
+
+def _code_group(problem: AtomProblem, jobs: list[Job], run: Runner) -> Coded:
+    return _add_up(_code_batch(problem, job, run) for job in jobs)
 
 
 def code_batches(
@@ -124,13 +141,18 @@ def code_batches(
 ) -> Iterate:
     """One step on the codes of all batches, from zero if there are no ``starts``."""
     jobs = list(itertools.zip_longest(batches, starts))
-    found, objective, totals = [], 0.0, [0, 0]
-    for codes, batch_objective, statistics in mapper(partial(_code_batch, problem), jobs):
-        found.append(codes)
-        objective += batch_objective
-        totals = [total + part for total, part in zip(totals, statistics, strict=True)]
+    # Sending a table of lags must not cost more than the coding that it comes from.
+    n_lags = len(problem.dictionary.atoms) ** 2 * math.prod(
+        2 * n for n in problem.dictionary.atom_shape
+    )
+    n_groups = max(
+        _LAGS_TO_A_POSITION * sum(x[:, 0].size for x in batches) // n_lags, _LEAST_GROUPS
+    )
+    size = -(-len(jobs) // n_groups)
+    groups = [jobs[first : first + size] for first in range(0, len(jobs), size)]
+    found, objective, totals = _add_up(mapper(partial(_code_group, problem), groups))
     atoms = problem.dictionary.atoms
-    own = problem.variant.own_statistics(Statistics._make(totals), len(atoms))
+    own = problem.variant.own_statistics(totals, len(atoms))
     return Iterate(atoms, found, objective, own)
 
 
