@@ -19,6 +19,7 @@ PAGES = [
 ]
 PUBLIC = [getattr(sklearn_csc, name) for name in sklearn_csc.__all__]
 PUBLIC = list(filter(callable, PUBLIC))
+ESTIMATORS = list(filter(inspect.isclass, PUBLIC))
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,7 @@ def test_every_parameter_is_documented(public):
     assert set(re.findall(r"\w+", " ".join(headings))) == set(inspect.signature(public).parameters)
 
 
-@pytest.mark.parametrize("public", filter(inspect.isclass, PUBLIC), ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("public", ESTIMATORS, ids=lambda kind: kind.__name__)
 def test_an_estimators_example_gives_what_it_shows(public):
     example = doctest.DocTestParser().get_doctest(public.__doc__, {}, public.__name__, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)

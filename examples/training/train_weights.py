@@ -3,13 +3,12 @@
     python train_weights.py grey --data DATA --out WEIGHTS
     python train_weights.py grey_blind --data DATA --out WEIGHTS
 
-and the same for colour and colour_blind, and for all four with fast_ before them.
-DATA holds grey/Train400 and colour/CBSD432. A blind
-model starts from the weights for white noise in WEIGHTS. The output file is also the checkpoint:
-pass --resume to go on from it. WEIGHTS is the package's own folder, sklearn_csc/_weights, since
-simulating a camera uses the weights for white noise. The shipped colour_blind took its updates
-in three runs, the later ones with --resume, a new seed, a lower rate and a fuller simulation, so a
-fresh run will come close to it, but not match it.
+and the same for colour and colour_blind, and for all four with fast_ before them. DATA holds
+grey/Train400 and colour/CBSD432. A blind model starts from the weights for white noise in WEIGHTS.
+The output file is also the checkpoint: pass --resume to go on from it. WEIGHTS is the package's own
+folder, sklearn_csc/_weights, since simulating a camera uses the weights for white noise. The
+shipped colour_blind took its updates in three runs, the later ones with --resume, a new seed, a
+lower rate and a fuller simulation, so a fresh run will come close to it, but not match it.
 """
 
 import argparse

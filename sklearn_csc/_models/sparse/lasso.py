@@ -27,6 +27,7 @@ _MOMENTUM = 1.0  # a whole step again; it is switched off wherever the objective
 AUTO_GAP = 0.3  # with no tol, the most by which a correlation may exceed β; it bounds the gap too
 _AUTO_ERROR, _AUTO_EFFORT = 8e-4, 1e-2  # relative; and the gap that regions then work towards
 _SLOWEST = 0.85  # the ratio of one round's fall to the last
+_QUICK_ROUNDS = 6  # a solve that needs more has a slow tail, however steep its last fall
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
 
 
@@ -71,10 +72,10 @@ def improve(
     state.descend(awake, Effort(penalties, np.full(shape, n_sweeps), np.full(shape, momentum)))
 
 
-def _still_to_gain(falls: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+def _still_to_gain(falls: np.ndarray, earlier: np.ndarray, n_rounds: int) -> np.ndarray:
     """The rest of a geometric series of falls, which slows as it goes. It is no bound."""
     ratios = np.divide(falls, earlier, out=np.ones(len(falls)), where=earlier > np.abs(falls))
-    ratios = np.sqrt(ratios.clip(0, _SLOWEST))
+    ratios = np.sqrt(np.maximum(ratios, 1 - _QUICK_ROUNDS / n_rounds).clip(0, _SLOWEST))
     return np.where(falls < 0, np.inf, falls * ratios / (1 - ratios))
 
 
@@ -106,13 +107,13 @@ def converge(
         limits, momentum = np.where(is_open, harmless, np.inf), np.where(falls < 0, 0, _MOMENTUM)
         improve(state, limits, penalties, sweeps, momentum)
         before, (objectives, gaps) = objectives, objectives_and_gaps(state)
-        earlier, falls = falls, before - objectives
+        earlier, falls, n_rounds = falls, before - objectives, n_rounds + 1
         if tol is None:
             is_near = state.by_sample(state.survey.peak).max(axis=1) <= 1 + AUTO_GAP
-            is_done |= is_near & (penalties == 1) & (_still_to_gain(falls, earlier) <= allowed)
+            has_settled = _still_to_gain(falls, earlier, n_rounds) <= allowed
+            is_done |= is_near & (penalties == 1) & has_settled
         idle = np.where((objectives < lowest) | (gaps < least_gaps), 0, idle + 1)
         lowest, least_gaps = np.minimum(lowest, objectives), np.minimum(least_gaps, gaps)
-        n_rounds += 1
     return objectives, gaps, n_rounds
 
 
