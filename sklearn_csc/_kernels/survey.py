@@ -9,6 +9,8 @@ from .jit import inner_kernel, kernel
 from .simd import keep_first, lanes_of, largest, load, maximum, splat, store, total, where_greater
 from .tiles import TILE_WIDTH
 
+_NEARBY = 2  # entries, within which most searches end
+
 
 class Entries(NamedTuple):
     """Non-zero codes, sorted by where their patches start in the batch's flat buffer."""
@@ -30,10 +32,19 @@ class Survey(NamedTuple):
     choice: np.ndarray  # by position: that atom
 
 
+class FirstScan(NamedTuple):
+    """``Dᵀr`` before there were codes. In one axis, the atoms' overlaps bring it up to date."""
+
+    responses: np.ndarray  # (vectors, K, lanes), or empty
+    overlaps: np.ndarray  # with a vector of zeros at each end; if empty, a scan fills ``responses``
+
+
 @inner_kernel
 def seek(starts: np.ndarray, start: int, low: int) -> int:
     """The first entry from ``low`` on that does not lie before ``start``."""
     high = len(starts)
+    if low + _NEARBY < high and starts[low + _NEARBY] >= start:
+        high = low + _NEARBY
     while low < high and starts[low] < start:
         middle = (low + high) // 2
         if starts[middle] < start:
@@ -49,6 +60,28 @@ def vector_start(layout: Layout, vector: int) -> tuple[int, int]:
     return sample * layout.sample_size + layout.starts[own], layout.counts[own]
 
 
+@inner_kernel
+def _recall(
+    strip: Operand, first_scan: FirstScan, vectors: np.ndarray, starts: np.ndarray, entries: Entries
+) -> None:
+    """Fill a strip with the first responses, less those to the entries within reach."""
+    (values, rows, columns), (responses, overlaps) = strip, first_scan
+    lanes, n_atoms, n_lags = lanes_of(values), len(overlaps), overlaps.shape[2]
+    low = np.intp(0)
+    for j in range(len(vectors)):
+        for k in range(n_atoms):
+            store(values, rows[k] + columns[j], load(responses, (vectors[j] * n_atoms + k) * lanes))
+        low = seek(entries.starts, starts[j] - n_lags // 2 + lanes, low)
+        for entry in range(low, len(entries.starts)):
+            lag = n_lags // 2 + starts[j] - entries.starts[entry]
+            if lag <= 0:
+                break
+            first, code = entries.atoms[entry] * n_atoms * n_lags + lag, entries.values[entry]
+            for k in range(n_atoms if code != 0 else 0):
+                cell = rows[k] + columns[j]
+                store(values, cell, load(values, cell) - load(overlaps, first + k * n_lags) * code)
+
+
 @kernel
 def scan(
     survey: Survey,
@@ -62,6 +95,7 @@ def scan(
     positive: bool,
     strip: Operand,
     known: tuple[np.ndarray, int],
+    first_scan: FirstScan,
 ) -> None:
     """Survey the chosen vectors. ``known`` may hold ``Dᵀr`` from a flat index on, by FFT."""
     values, rows, columns = strip
@@ -72,7 +106,9 @@ def scan(
         n_real = min(STRIP, len(vectors) - first)
         for j in range(STRIP):
             starts[j], counts[j] = vector_start(layout, vectors[first + min(j, n_real - 1)])
-        if len(responses):
+        if len(first_scan.overlaps):
+            _recall(strip, first_scan, vectors[first : first + n_real], starts, entries)
+        elif len(responses):
             for k in range(len(filters)):
                 for j in range(n_real):
                     cell = k * responses.shape[1] + starts[j] - known_from
@@ -80,7 +116,11 @@ def scan(
         else:
             patches = (residual, layout.taps, starts[: -(-n_real // TILE_WIDTH) * TILE_WIDTH])
             multiply(strip, filters, patches, np.bool_(False))
+        is_first = len(first_scan.responses) and not len(first_scan.overlaps)
         for j in range(n_real):
+            for k in range(len(filters) if is_first else 0):
+                cell = (vectors[first + j] * len(filters) + k) * lanes
+                store(first_scan.responses, cell, load(values, rows[k] + columns[j]))
             peak = violation = mass = alignment = 0.0
             entry = seek(entries.starts, starts[j], entry)
             while entry < len(entries.starts) and entries.starts[entry] < starts[j] + counts[j]:

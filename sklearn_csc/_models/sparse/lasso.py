@@ -26,7 +26,7 @@ _ADMISSION_MARGIN = 0.55  # of the usual violation: milder ones would only be dr
 _MOMENTUM = 1.0  # a whole step again; it is switched off wherever the objective rises
 AUTO_GAP = 0.3  # with no tol, the most by which a correlation may exceed β; it bounds the gap too
 _AUTO_ERROR, _AUTO_EFFORT = 8e-4, 1e-2  # relative; and the gap that regions then work towards
-_SLOWEST = 0.85  # the ratio of one round's fall to the last
+_FASTEST, _SLOWEST = 0.15, 0.85  # the ratio of one round's fall to the last
 _QUICK_ROUNDS = 6  # a solve that needs more has a slow tail, however steep its last fall
 _PATIENCE = 25  # rounds without progress, once rounding is all that is left
 
@@ -75,7 +75,7 @@ def improve(
 def _still_to_gain(falls: np.ndarray, earlier: np.ndarray, n_rounds: int) -> np.ndarray:
     """The rest of a geometric series of falls, which slows as it goes. It is no bound."""
     ratios = np.divide(falls, earlier, out=np.ones(len(falls)), where=earlier > np.abs(falls))
-    ratios = np.sqrt(np.maximum(ratios, 1 - _QUICK_ROUNDS / n_rounds).clip(0, _SLOWEST))
+    ratios = np.sqrt(np.maximum(ratios, 1 - _QUICK_ROUNDS / n_rounds).clip(_FASTEST, _SLOWEST))
     return np.where(falls < 0, np.inf, falls * ratios / (1 - ratios))
 
 

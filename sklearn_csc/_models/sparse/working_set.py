@@ -11,7 +11,7 @@ from scipy import fft
 from ..._kernels import descent, survey
 from ..._kernels.descent import Effort, Residual
 from ..._kernels.simd import aligned_zeros
-from ..._kernels.survey import Entries, Survey
+from ..._kernels.survey import Entries, FirstScan, Survey
 from ..._ops.convolution import as_matrix, overlaps
 from ..._ops.geometry import Shape, make_grid
 from ..._ops.sparse import Codes
@@ -21,6 +21,7 @@ from ..._problem.operators import Dictionary
 _SCAN_VECTORS = _ADMIT_VECTORS = 1 << 12  # in one call: enough to repay it, few enough to share out
 _BAND_POSITIONS = 1 << 14  # a band's residual stays in the cache through its sweeps
 _GRAM_BAND, _GRAM_TAPS = 1 << 12, 128  # one masked entry takes a whole band off the Gram path
+_FIRST_SCAN_VALUES, _NEAR_ENTRIES = 1 << 25, 48  # the most to keep, and to correct a vector for
 _GOLDEN = 0.618  # of a band, so that no cut comes back to the same place
 # Measured costs for one position, in units of one vectorised multiply-add.
 _TRANSFORM_COST, _PRODUCT_COST = 1000, 150
@@ -82,6 +83,7 @@ class WorkingSet:
         self.survey = Survey(*np.zeros((5, self.stale.size)), *by_position)
         self._squares, self._n_descents = np.zeros(len(signals)), 0
         self._is_free = np.ones(len(grid.layout.starts), bool)
+        self._first_scan: FirstScan | None = None
 
     def _subtract(self, codes: Codes) -> Entries:
         """Take codes out of the residual, and return them as the kernels hold them."""
@@ -116,18 +118,49 @@ class WorkingSet:
         """Bring the survey up to date."""
         self.grid.fill_ghosts(self.buffer)
         self.stale &= self._is_free
-        vectors = np.flatnonzero(self.stale)
+        plain = FirstScan(*[np.empty((0, 0, 0), self.grid.dtype)] * 2)
+        if self._first_scan is None:
+            self._first_scan = self._new_first_scan() or plain
+            plain = plain._replace(responses=self._first_scan.responses)
+        elif len(self._first_scan.responses) and self._has_few_entries():
+            self._scan_vectors(beta, self._first_scan, self.stale & self._is_inner)
+            self.stale &= ~self._is_inner
+        self._scan_vectors(beta, plain, self.stale)
+        self.stale[:] = False
+
+    def _new_first_scan(self) -> FirstScan | None:
+        """For long atoms in one axis, if the solve starts from zero and there are no gaps."""
+        shape = self.stale.size, len(self._filters), self.grid.lanes
+        if len(self.entries.starts) or self.residual.last_tap < 0:
+            return None
+        if math.prod(shape) > _FIRST_SCAN_VALUES or not len(self._gram):
+            return None
+        padded = np.pad(self._gram, [(0, 0), (0, 0), (self.grid.lanes,) * 2])
+        return FirstScan(np.empty(shape, self.grid.dtype), padded)
+
+    def _has_few_entries(self) -> bool:
+        n_positions = self.stale.size * self.grid.lanes
+        return len(self.entries.starts) * self.grid.lag_shape[0] < _NEAR_ENTRIES * n_positions
+
+    @cached_property
+    def _is_inner(self) -> np.ndarray:
+        """The vectors that no atom at an end can overlap."""
+        places, margin = self.grid.layout.places, self.grid.lag_shape[0]
+        return (places >= margin) & (places + self.grid.lanes + margin <= self.grid.shape[0])
+
+    def _scan_vectors(self, beta: float, first_scan: FirstScan, flags: np.ndarray) -> None:
+        vectors = np.flatnonzero(flags)
         n_parts = -(-len(vectors) // _SCAN_VECTORS)
         n_parts += n_parts % 2 if len(vectors) > _SCAN_VECTORS // 4 else 0
         if n_parts:
-            self._run(partial(self._scan_part, beta), np.array_split(vectors, n_parts))
-        self.stale[:] = False
+            self._run(partial(self._scan_part, beta, first_scan), np.array_split(vectors, n_parts))
 
-    def _scan_part(self, beta: float, vectors: np.ndarray) -> None:
+    def _scan_part(self, beta: float, first_scan: FirstScan, vectors: np.ndarray) -> None:
         problem = self.residual.values, self.grid.layout, self._filters, self.entries
-        strip, known = self.grid.new_strip(len(self._filters)), self._correlate_by_fft(vectors)
+        strip, known = self.grid.new_strip(len(self._filters)), np.empty((0, 0), self.grid.dtype)
+        by_fft = (known, 0) if len(first_scan.overlaps) else self._correlate_by_fft(vectors)
         penalty = self.residual.ridges, beta, self.positive
-        survey.scan(self.survey, vectors, *problem, *penalty, strip, known)
+        survey.scan(self.survey, vectors, *problem, *penalty, strip, by_fft, first_scan)
 
     def _correlate_by_fft(self, vectors: np.ndarray) -> tuple[np.ndarray, int]:
         """``Dᵀr`` over the vectors' span by overlap-save, or nothing if direct sums are faster."""

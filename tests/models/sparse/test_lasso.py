@@ -7,7 +7,7 @@ from reference import dense_dictionary, random_atoms
 from scipy import ndimage
 from sklearn.linear_model import Lasso
 
-from sklearn_csc._models.sparse.lasso import solve_lasso
+from sklearn_csc._models.sparse.lasso import converge, solve_lasso
 from sklearn_csc._models.sparse.working_set import WorkingSet, synthesise_sparse
 from sklearn_csc._ops.convolution import analyse, synthesise, unit_norm
 from sklearn_csc._ops.threads import thread_runner
@@ -91,6 +91,20 @@ def test_large_signals_are_optimal_across_bands_and_threads(shape, atom, boundar
         assert_array_equal(
             solve_lasso(dictionary, signals, L1(2.0), 1e-6, run=run).codes.to_maps(), maps
         )
+
+
+@pytest.mark.parametrize("boundary", ["zero", "circular"])
+def test_a_scan_from_overlaps_finds_what_the_residual_holds(boundary, rng):
+    dictionary = Dictionary(random_atoms(rng, 3, 2, 70), boundary)
+    signals = rng.standard_normal((2, 2, 2999))
+    signals[..., :40] *= 4  # so that cut and wrapped atoms are in use
+    state = WorkingSet(dictionary, signals / 2.5)
+    converge(state, 0, 3)
+    assert len(state._first_scan.responses) and state._has_few_entries()
+    maps = state.codes().to_maps()
+    responses = analyse(signals / 2.5 - synthesise(maps, *dictionary[:2]), *dictionary[:2])
+    expected = np.where(maps == 0, abs(responses), 0).max(axis=1)
+    assert_allclose(state.by_sample(state.survey.strength)[:, :2999], expected, atol=1e-12)
 
 
 def test_long_atoms_are_scanned_by_fft(rng):
