@@ -184,8 +184,8 @@ def cluster(_):
                     with joblib.parallel_config("dask"):
                         (result, two), (expected, one) = timed(job), serial[name]
                     print(
-                        f"{name}, {'with' if trims else 'no'} trimming: one thread {one:.0f} s, two "
-                        f"workers {two:.0f} s, {one / two:.2f}×; "
+                        f"{name}, {'with' if trims else 'no'} trimming: one thread {one:.0f} s, "
+                        f"two workers {two:.0f} s, {one / two:.2f}×; "
                         f"{rms(result - expected) / rms(expected):.0e} apart",
                         flush=True,
                     )
