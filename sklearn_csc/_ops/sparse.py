@@ -21,9 +21,14 @@ class Codes(NamedTuple):
 
     @classmethod
     def from_maps(cls, maps: np.ndarray) -> "Codes":
-        samples, *positions, atoms = np.nonzero(np.moveaxis(maps, 1, -1))
-        values = maps[samples, atoms, *positions]
-        return cls(samples, atoms, np.stack(positions, axis=-1), values, maps.shape)
+        # Several times faster than nonzero, and thresholding leaves many.
+        cells = np.flatnonzero(maps != 0)
+        values, cells = maps.reshape(-1)[cells], cells.astype("i4" if maps.size < 2**31 else "i8")
+        index = np.empty((maps.ndim, len(cells)), cells.dtype)
+        for places, length in zip(index[::-1], maps.shape[::-1], strict=True):
+            cells, rest = cells // length, cells
+            np.subtract(rest, cells * length, out=places)
+        return cls(index[0], index[1], index[2:].T, values, maps.shape)
 
     def to_maps(self, out: np.ndarray | None = None) -> np.ndarray:
         """Dense maps. ``out`` must be zero."""

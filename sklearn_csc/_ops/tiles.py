@@ -46,6 +46,13 @@ class Tile(NamedTuple):
         boxes = (tuple(slice(s.start * factor, s.stop * factor) for s in box) for box in self)
         return Tile(*boxes)
 
+    def narrowed(self, halos: Shape, multiple: int) -> "Tile":
+        """With halos of about these sizes at most, and counted within ``outer``."""
+        widths = (-(-halo // multiple) * multiple for halo in halos)
+        axes = zip(self.kept, widths, self.shape, strict=True)
+        outer = tuple(slice(max(s.start - by, 0), min(s.stop + by, end)) for s, by, end in axes)
+        return Tile(outer, self.kept)
+
     def cut(self, signals: Unread) -> Unread:
         """The outer box, not yet read."""
         return select_spans(signals, list(map(_laps, self.outer, signals.shape[2:])))

@@ -216,6 +216,16 @@ def test_layered_pursuits_in_pieces_agree_with_the_whole(pursuit, monkeypatch, r
     assert rms(model.reconstruct(X) - whole) < 0.03 * rms(whole)
 
 
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "boundary": "circular"}])
+def test_a_cut_refit_is_as_near_to_the_sample_as_a_whole_one(options, monkeypatch, rng):
+    X = scene(rng, 1, 40, 900)
+    model = LayeredThresholdingTransformer((6, 5), 3, random_state=0, **options).fit(X)
+    whole = model.reconstruct(X)
+    monkeypatch.setattr("sklearn_csc._models.layered.pursuits._PURSUIT_CODES", 20_000)
+    assert len(model._coder().tiles((1, 40, 900))) > 2
+    assert 0 < rms(model.reconstruct(X) - whole) < 0.3 * rms(whole - X)
+
+
 def noisy_photo(kind, rng):
     clean = (data.astronaut() if kind == "colour" else data.camera()).astype(np.float32)
     if kind == "photons":

@@ -293,6 +293,21 @@ def test_bad_input_is_named_and_leaves_no_fit(parameters, X, message):
     assert not [name for name in vars(model) if name.endswith("_")]
 
 
+def test_long_learning_returns_to_python_often_and_carries_its_model_on(monkeypatch):
+    import spams
+
+    calls, train = [], spams.trainDL
+
+    def watched(patches, **options):
+        calls.append((options["iter"], options["model"]))
+        return train(patches, **options)
+
+    monkeypatch.setattr(spams, "trainDL", watched)
+    PatchDenoiser(n_components=16, max_iter=70, random_state=0).fit([NOISY])
+    assert [count for count, _ in calls] == [32, 32, 6]
+    assert [model and model["iter"] for _, model in calls] == [None, 32, 64]
+
+
 def test_only_the_default_needs_spams(monkeypatch):
     monkeypatch.setitem(sys.modules, "spams", None)
     with pytest.raises(ImportError, match='"spams" extra'):

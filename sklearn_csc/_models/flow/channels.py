@@ -125,8 +125,10 @@ def _jobs(
 def _are_copies(details: list[np.ndarray], rows: list[int], channels: list[int]) -> np.ndarray:
     """Flag the samples whose channels are one image, noise and all: grey that was saved as RGB."""
     flags = np.full(len(rows), len(channels) > 1)
-    for detail in details if len(channels) > 1 else []:
-        values = detail[np.ix_(rows, channels)].astype(float)
+    for some, detail in itertools.product((channels[:2], channels), details):
+        if not flags.any():  # two channels nearly always tell, and many cost their cube
+            break
+        values = detail[np.ix_(rows, some)].astype(float)
         values /= np.linalg.norm(values, axis=-1, keepdims=True) + 1e-300  # units do not count
         powers = np.linalg.eigvalsh(values @ values.mT)
         flags &= powers[:, -2] <= _COPY * powers[:, -1]

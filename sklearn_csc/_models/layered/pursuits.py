@@ -68,9 +68,10 @@ class LayeredCoder(NamedTuple):
 
     def tiles(self, shape: Shape) -> list[Tile]:
         """The pieces in which a sample of shape ``(C, *spatial)`` is reconstructed."""
-        halos = tuple(np.add(self._halos(), baseline_reach(self.intake.baseline_size)).tolist())
-        spacing = self.network.steps()[-1], self.network.wraps
-        return piece_tiles(shape, halos, *spacing, self.whole_positions)
+        coder = self._for_reconstructing()
+        halos = tuple(np.add(coder._halos(), baseline_reach(self.intake.baseline_size)).tolist())
+        spacing = coder.network.steps()[-1], self.network.wraps
+        return piece_tiles(shape, halos, *spacing, coder.whole_positions)
 
     def gain_products(self, piece: Piece, run: Runner, divisor: float = 1.0) -> np.ndarray:
         """Of the forward pass, in the piece's own box."""
@@ -101,13 +102,26 @@ class LayeredCoder(NamedTuple):
 
     def reconstruct(self, piece: Piece, run: Runner) -> tuple[np.ndarray, Report]:
         detail, baseline = self.intake.split(batch := piece.read())
-        if self.pursuit == "thresholding" or (self.steps and self.n_iterations == 1):
-            approximation = self._refit(detail)
+        coder = self._for_reconstructing()
+        tile = piece.tile.narrowed(coder._halos(), coder.network.steps()[-1])
+        detail = tile.take(detail)  # the rest of the halo served the baseline
+        if self._is_one_pass:
+            approximation = coder._refit(detail)
             report = make_report(batch, has_nonzero(approximation))
         else:
             codes, report = self._replace(start_products=piece.known).pursue(detail, run)
-            approximation = self.network.decode(codes[-1], batch.shape[2:])
-        return piece.kept(self.intake.balance(approximation, 1) + baseline), report
+            approximation = self.network.decode(codes[-1], detail.shape[2:])
+        baseline = piece.kept(np.broadcast_to(baseline, batch.shape))
+        return self.intake.balance(approximation[:, :, *tile.kept], 1) + baseline, report
+
+    @property
+    def _is_one_pass(self) -> bool:
+        return self.pursuit == "thresholding" or (bool(self.steps) and self.n_iterations == 1)
+
+    def _for_reconstructing(self) -> "LayeredCoder":
+        """After one pass, only the layers before any pooling take part."""
+        unpooled = itertools.takewhile(lambda layer: layer.link.stride == 1, self.network.layers)
+        return self._replace(network=Network(list(unpooled))) if self._is_one_pass else self
 
     def _features(self, batch: np.ndarray, run: Runner) -> tuple[np.ndarray, Report]:
         is_huge = math.prod(batch.shape[2:]) > self.whole_positions
@@ -210,11 +224,8 @@ class LayeredCoder(NamedTuple):
     def _refit(self, signals: np.ndarray) -> np.ndarray:
         """The least-squares approximation by the atoms that the forward pass keeps.
 
-        Overlapping atoms count a feature many times over, so ``D·P_β(Dᵀx)`` itself is none. Only
-        the layers before any pooling take part.
+        Overlapping atoms count a feature many times over, so ``D·P_β(Dᵀx)`` itself is none.
         """
-        unpooled = itertools.takewhile(lambda layer: layer.link.stride == 1, self.network.layers)
-        linear = Network(list(unpooled))
-        support = Mask(linear.forward(signals)[-1] != 0)
-        operator = Chain(linear.dictionaries(signals.shape[2:]))
+        support = Mask(self.network.forward(signals)[-1] != 0)
+        operator = Chain(self.network.dictionaries(signals.shape[2:]))
         return nearest_image(operator, support, signals, _REFIT_STEPS)

@@ -43,7 +43,7 @@ def learn_patch_atoms(
     start = cosine_atoms(n_atoms, patches.shape[1:], True, rng)
     if len(rows) < n_atoms:  # atoms would only copy the patches, noise and all
         return start, 1
-    rows = _limit_energy(rows, _LOUDEST**2 * error)
+    rows = _limit_energy(rows, _LOUDEST**2 * error)[rng.permutation(len(rows))]
     first = start.reshape(n_atoms, -1)
     atoms = learn_patch_dictionary(rows, first, _PENALTY, n_batches, NEEDS_SPAMS)
     atoms = np.where(atoms.any(axis=1, keepdims=True), atoms, first)

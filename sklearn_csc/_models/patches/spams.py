@@ -9,6 +9,10 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
+_BATCH_SIZE = 256
+# Ctrl-C is heard only between calls, but very short ones learn a little worse.
+_CALL_BATCHES, _CALL_WEIGHTS = (4, 32), 1 << 20
+
 
 def import_spams(needed_for: str) -> ModuleType:
     try:
@@ -43,18 +47,26 @@ def learn_patch_dictionary(
     needed_for: str,
     positive: bool = False,
 ) -> np.ndarray:
-    """Rows of atoms for finite rows of patches. One thread and a given start make it repeatable."""
+    """Rows of atoms for finite, shuffled rows of patches. One thread makes it repeatable."""
+    atoms, model = np.asfortranarray(start.T, patches.dtype), None
+    size = min(_BATCH_SIZE, len(patches))
+    step = int(np.clip(_CALL_WEIGHTS // atoms.size, *_CALL_BATCHES))
     with _serial_spams(needed_for) as spams:
-        atoms = spams.trainDL(
-            np.asfortranarray(patches.T),
-            D=np.asfortranarray(start.T, patches.dtype),
-            lambda1=penalty,
-            iter=n_batches,
-            batchsize=min(256, len(patches)),
-            posAlpha=positive,
-            numThreads=1,
-            verbose=False,
-        )
+        for first in range(0, n_batches, step):
+            count = min(step, n_batches - first)
+            chosen = np.arange(first * size, (first + count) * size) % len(patches)
+            atoms, model = spams.trainDL(
+                np.asfortranarray(patches[chosen].T),
+                return_model=True,
+                model=model,
+                D=atoms,
+                lambda1=penalty,
+                iter=count,
+                batchsize=size,
+                posAlpha=positive,
+                numThreads=1,
+                verbose=False,
+            )
     return atoms.T
 
 

@@ -16,7 +16,7 @@ from ..._ops.geometry import Shape
 from ..._ops.pieces import Piece, piece_tiles
 from ..._ops.sparse import Codes
 from ..._ops.threads import Mapper, Runner
-from ..._ops.tiles import Tile, map_tiles, split_tiles, whole_box
+from ..._ops.tiles import Tile, corner, map_tiles, split_tiles, whole_box
 from ..._problem.operators import Dictionary
 from ..._problem.penalties import L1
 from ..._problem.solvers import gain_products, sample_ratios
@@ -186,7 +186,8 @@ class BatchCoder(NamedTuple):
         dictionary, shape = self.dictionary, detail.shape[2:]
 
         def code_tile(part: np.ndarray, tile: Tile) -> Codes:
-            return Codes.from_maps(dictionary.respond(part, self.penalty)).kept_by(tile)
+            maps = dictionary.respond(part, self.penalty)[:, :, *tile.kept]
+            return Codes.from_maps(maps).shifted(corner(tile.inner))
 
         limit = _TILE_CODES // len(dictionary.atoms)
         tiles = split_tiles(shape, limit, dictionary.reach, wraps=dictionary.wraps)

@@ -54,17 +54,18 @@ def _settled(piece: Piece, around: list[tuple[Piece, Codes, np.ndarray]]) -> Set
     return Settled(Codes.join(parts, piece.tile.shape), boxes) if around else None
 
 
-def _join_rows(rows: list[sparse.csr_matrix], width: int) -> sparse.csr_matrix:
-    """The sum of rows that share no column, up to this width. It uses the list up."""
-    size = sum(np.count_nonzero(row.indices < width) for row in rows)
-    values, columns = np.empty(size, rows[0].dtype), np.empty(size, rows[0].indices.dtype)
-    while rows:
-        row = rows.pop()[:, :width]
-        own = slice(size - row.nnz, size)
-        values[own], columns[own], size = row.data, row.indices, own.start
-    joined = sparse.csr_matrix((values, columns, [0, len(values)]), (1, width))
-    joined.sort_indices()
-    return joined
+def _join_rows(rows: list[sparse.csr_matrix], n_atoms: int, map_size: int) -> sparse.csr_matrix:
+    """The sum of sorted rows that share no column, for their first atoms. It uses the list up."""
+    ends = np.array([row.indices.searchsorted(np.arange(n_atoms + 1) * map_size) for row in rows])
+    edges = ends.sum(axis=0)
+    values, columns = (np.empty(edges[-1], part.dtype) for part in (rows[0], rows[0].indices))
+    for own, firsts in zip(ends, edges[:-1] + np.diff(ends.cumsum(axis=0) - ends), strict=True):
+        row, places = rows.pop(0), np.repeat(firsts - own[:-1], np.diff(own)) + np.arange(own[-1])
+        values[places], columns[places] = row.data[: own[-1]], row.indices[: own[-1]]
+    for span in map(slice, edges, edges[1:]):  # an atom at a time, so that Ctrl-C is heard
+        order = np.argsort(columns[span], kind="stable")
+        values[span], columns[span] = values[span][order], columns[span][order]
+    return sparse.csr_matrix((values, columns, [0, len(values)]), (1, n_atoms * map_size))
 
 
 def code_in_waves(
@@ -103,4 +104,4 @@ def code_in_waves(
     remaining = iter(range(len(pieces)))
     for own in samples:
         rows, reports = map(list, zip(*(done.pop(next(remaining)) for _ in own), strict=True))
-        yield _join_rows(rows, n_atoms * int(np.prod(own[0].shape))), Report.join(reports)
+        yield _join_rows(rows, n_atoms, int(np.prod(own[0].shape))), Report.join(reports)

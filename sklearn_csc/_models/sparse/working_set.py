@@ -87,7 +87,7 @@ class WorkingSet:
 
     def _subtract(self, codes: Codes) -> Entries:
         """Take codes out of the residual, and return them as the kernels hold them."""
-        starts = self.grid.patch_starts(codes.positions.T)
+        starts = self.grid.patch_starts(codes.positions.T).astype(np.intp, copy=False)
         starts += codes.samples.astype(np.intp) * self.grid.sample_size
         order: Any = np.argsort(starts, kind="stable") if (starts[1:] < starts[:-1]).any() else ...
         values = (codes.values[order] / self.unit).astype(self.grid.dtype, copy=False)
