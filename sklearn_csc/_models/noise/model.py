@@ -20,6 +20,7 @@ _USUAL_CONTRAST, _HIGH_CONTRAST = 100, 400  # a scene's variance over its noise'
 # Channels within these ratios share one level. A camera mixes the noise of its colours.
 _SAME_LEVEL, _SAME_PHOTO_LEVEL = 1.25, 5.0
 _WHITE_BANDS = (0.8, 1.25)  # the second finest band's power, over the finest one's
+_PATCHED_VALUES = 1 << 18  # at a time, since their patches hold many copies
 _MIN_LINE = 128  # positions; a shorter recording has too few moments to show a lull
 _MAX_MIXED_CHANNELS = 4  # sensors mix the noise of a few colours, not that of many bands
 
@@ -193,8 +194,9 @@ def _measure_levels(signals: np.ndarray, missing: np.ndarray | None) -> Noise:
     if math.prod(shape) == 1:
         return white_noise(np.zeros(signals.shape[:2]))
     planes, _, units = patches.standardise(signals)
-    taken = patches.take_patches(planes)
-    variances = patches.white_variances(taken.cosines, taken.dead)
+    parts = np.array_split(planes, min(planes.size // _PATCHED_VALUES + 1, len(planes)))
+    taken = map(patches.take_patches, parts)
+    variances = np.concatenate([patches.white_variances(t.cosines, t.dead) for t in taken])
     if missing is not None:
         variances /= np.maximum(1 - missing.reshape(*units.shape, -1).mean(axis=-1), 0.1)
     return white_noise(_share_level(np.sqrt(variances) * units, _SAME_LEVEL))
