@@ -75,7 +75,7 @@ def test_deeper_atoms_are_drawn_in_the_signals_space(link, rng):
     model.fit(rng.standard_normal((2, 40)))
     drawn = plotting.AtomsDisplay.from_estimator(model, layer=1).ax_.lines[0].get_ydata()
     maps = np.kron(second[0, :2] - second[0, 2:], [1, 0])[:, :-1] if link else second[0]
-    expected = sum(map(signal.convolve, maps, first))
+    expected = sum(map(signal.convolve, maps, first, strict=True))
     np.testing.assert_allclose(scaled(np.trim_zeros(drawn)), scaled(expected))
 
 

@@ -58,7 +58,7 @@ def fast_bm3d(noisy, level, factor, step):
 
 
 def speed(data):
-    """Set12 at σ = 25. vapoursynth needs Python 3.12."""
+    """Set12 at σ = 25."""
     import bm3d
 
     clean = test_set(data, "grey/Set12")

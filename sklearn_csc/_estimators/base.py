@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from functools import partial, wraps
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -23,17 +23,15 @@ from .._ops.geometry import Shape
 from .._ops.threads import Mapper, Progress
 from .jobs import map_batches, progress
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def all_or_nothing(fit: Method) -> Method:
+def all_or_nothing[Method: Callable[..., Any]](fit: Method) -> Method:
     """Check the parameters, and undo a fit that fails or is interrupted.
 
     The fit must bind new attributes, never write into old arrays.
     """
 
     @wraps(fit)
-    def guarded(self: "SignalEstimator", *args: Any, **kwargs: Any) -> Any:
+    def guarded(self: SignalEstimator, *args: Any, **kwargs: Any) -> Any:
         self._check_parameters()
         before = dict(vars(self))
         try:

@@ -294,7 +294,7 @@ class ConvSparseCoder(NumberedColumns, EventSearch):
         if self.sparse_output:
             parts = list(self._codes(signals, as_rows=True))
             rows = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
-            as_array = get_config().get("sparse_interface") == "sparray"
+            as_array = get_config()["sparse_interface"] == "sparray"
             return sparse.csr_array(rows) if as_array else rows
         return self._encode(signals).reshape(len(signals), -1)
 

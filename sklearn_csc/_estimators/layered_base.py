@@ -150,7 +150,8 @@ class LayeredEstimator(NumberedColumns, SignalEstimator):
         dictionaries = map(Dictionary, atoms, itertools.repeat(self.boundary), self.strides_)
         penalties = map(PENALTIES[self.threshold], self.thresholds_)
         links = [Link(), *(link_after(own, self.link_, self.boundary) for own in self.spreads_)]
-        return Network(list(map(Layer, dictionaries, penalties, links, self.spreads_)))
+        parts = dictionaries, penalties, links[:-1], self.spreads_
+        return Network(list(map(Layer, *parts, strict=True)))
 
     def _intake(self) -> Intake:
         return Intake(self.baseline_, self.baseline_size_, self.boundary, self.channel_scales_)

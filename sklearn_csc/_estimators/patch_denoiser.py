@@ -296,15 +296,7 @@ def _approximate(estimator: Any, inputs: np.ndarray) -> Any:
     if hasattr(estimator, "reconstruct"):
         return estimator.reconstruct(inputs)
     codes = estimator.transform(inputs)
-    if hasattr(estimator, "inverse_transform"):
-        return estimator.inverse_transform(codes)
-    # Before scikit-learn 1.7, its dictionary learners could not invert.
-    atoms = getattr(estimator, "dictionary", getattr(estimator, "components_", None))
-    if atoms is None or isinstance(estimator, SignalEstimator):
-        return codes
-    if getattr(estimator, "split_sign", False):
-        codes = np.subtract(*np.hsplit(np.asarray(codes), 2))
-    return codes @ atoms
+    return estimator.inverse_transform(codes) if hasattr(estimator, "inverse_transform") else codes
 
 
 def _estimator_residuals(

@@ -50,7 +50,7 @@ def allocate_batches(
     """Zeros for all samples (a list if their sizes differ), and each batch's view of them."""
     sizes = list(map(math.prod, shapes))
     memory = allocate((sum(sizes),), dtype, way_out)
-    views = list(map(np.reshape, np.split(memory, np.cumsum(sizes)[:-1]), shapes))
+    views = list(map(np.reshape, np.split(memory, np.cumsum(sizes)[:-1]), shapes, strict=True))
     if len({shape[1:] for shape in shapes}) > 1:
         return [sample for view in views for sample in view], views
     return memory.reshape(-1, *shapes[0][1:]), views

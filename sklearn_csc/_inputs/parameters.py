@@ -20,7 +20,7 @@ class Rule:
     accepts: Callable[[Any], Any]
     description: str
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         return Rule(
             lambda value: self.accepts(value) or other.accepts(value),
             f"{self.description} or {other.description}",
@@ -140,7 +140,7 @@ def is_same_value(one: Any, other: Any) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return np.array_equal(one, other)
     if is_sequence(one) and is_sequence(other):
-        return len(one) == len(other) and all(map(is_same_value, one, other))
+        return len(one) == len(other) and all(map(is_same_value, one, other, strict=True))
     if np.isscalar(one) and np.isscalar(other):
         return bool(one == other)
     return joblib.hash(one) == joblib.hash(other)

@@ -117,10 +117,10 @@ class Signals:
     def _samples(self) -> list[Unread]:
         return [stack[row : row + 1] for stack in self.stacks for row in range(len(stack))]
 
-    def select(self, rows: Iterable[int]) -> "Signals":
+    def select(self, rows: Iterable[int]) -> Signals:
         return replace(self, stacks=[self._samples[row] for row in rows])
 
-    def by_shape(self) -> tuple["Signals", np.ndarray]:
+    def by_shape(self) -> tuple[Signals, np.ndarray]:
         """The samples with those of one shape together, for larger batches; and their numbers."""
         if self.shape is not None:
             return self, np.arange(len(self))
@@ -154,7 +154,7 @@ class Signals:
         found = dict(zip(rows, mapper(partial(_look_over, survey), mosaics), strict=True))
         return [replace(piece, **found.get(piece.rows.start, {})) for piece in cut]
 
-    def batches_like(self, other: "Signals", name: str) -> Batches:
+    def batches_like(self, other: Signals, name: str) -> Batches:
         """Batches that hold the same rows as those of ``other``, which is ``X``."""
         if [x.shape for x in self._samples] != [x.shape for x in other._samples]:
             raise ValueError(f"{name} must hold one sample of the same shape for each sample of X.")
@@ -169,7 +169,7 @@ class Signals:
         drawn = Signals(subsample(self.stacks, max_positions, at_least, rng))
         return [np.ascontiguousarray(batch, self.dtype) for batch in drawn.batches()]
 
-    def cropped(self, n_values: int, at_least: Shape | int, seed: int) -> "Signals":
+    def cropped(self, n_values: int, at_least: Shape | int, seed: int) -> Signals:
         """These; or random samples and crops, if they hold more values, or a sample is huge."""
         if max(map(math.prod, self.shapes)) * self.n_channels > SAMPLED_VALUES:
             n_values = min(n_values, SAMPLED_VALUES)

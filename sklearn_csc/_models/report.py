@@ -17,7 +17,7 @@ class Report(NamedTuple):
     has_codes: bool
 
     @classmethod
-    def join(cls, reports: Iterable["Report"]) -> "Report":
+    def join(cls, reports: Iterable[Report]) -> Report:
         return cls._make(map(max, zip(*reports, strict=True)))
 
 

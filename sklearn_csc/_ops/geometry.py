@@ -169,7 +169,7 @@ class Grid:
         mode = "wrap" if self.boundary == "circular" else "symmetric"
 
         def locate(box: list[np.ndarray]) -> np.ndarray:
-            return self._cells(list(map(np.add, box, self._before)))
+            return self._cells(list(map(np.add, box, self._before, strict=True)))
 
         return _shell(self.shape, size // 2, np.maximum(last + 1 - shape, 0), mode, locate)
 

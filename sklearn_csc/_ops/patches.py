@@ -51,7 +51,7 @@ def crop_shape(shape: Shape, n_positions: int, at_least: Shape | int = 1) -> Sha
 
 def _read_crops(signals: Unread, shape: Shape, corners: tuple[np.ndarray, ...]) -> np.ndarray:
     starts = np.transpose(corners)
-    boxes = (map(slice, start[1:], start[1:] + shape) for start in starts)
+    boxes = (map(slice, start[1:], start[1:] + shape, strict=True) for start in starts)
     return np.array([signals[row, :, *box] for row, box in zip(corners[0], boxes, strict=True)])
 
 

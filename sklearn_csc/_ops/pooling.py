@@ -62,7 +62,7 @@ class Window(NamedTuple):
     centre: float = 0.0
     width: float = math.inf
 
-    def clipped(self, start: int, stop: int) -> "Window":
+    def clipped(self, start: int, stop: int) -> Window:
         return self._replace(start=max(start, self.start), stop=min(stop, self.stop))
 
     def weights(self) -> np.ndarray:
@@ -207,7 +207,7 @@ class Pooled(NamedTuple):
     @classmethod
     def join(
         cls, tiles: list[np.ndarray], pooling: Pooling, spreads: np.ndarray, shape: Shape
-    ) -> "Pooled":
+    ) -> Pooled:
         values = reduce(np.add, tiles) / (units := _units(pooling, spreads, shape, tiles[0].dtype))
         if "peak" in pooling.statistics and len(tiles) > 1:
             values[:, :, -1] = np.max([tile[:, :, -1] for tile in tiles], axis=0) / units[:, -1]

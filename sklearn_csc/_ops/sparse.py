@@ -20,7 +20,7 @@ class Codes(NamedTuple):
     shape: Shape  # (n, K, *code_shape)
 
     @classmethod
-    def from_maps(cls, maps: np.ndarray) -> "Codes":
+    def from_maps(cls, maps: np.ndarray) -> Codes:
         # Several times faster than nonzero, and thresholding leaves many.
         cells = np.flatnonzero(maps != 0)
         values, cells = maps.reshape(-1)[cells], cells.astype("i4" if maps.size < 2**31 else "i8")
@@ -45,40 +45,40 @@ class Codes(NamedTuple):
         return sparse.csr_matrix((self.values[order], (self.samples[order], columns[order])), shape)
 
     @classmethod
-    def from_rows(cls, rows: sparse.csr_matrix, shape: Shape) -> "Codes":
+    def from_rows(cls, rows: sparse.csr_matrix, shape: Shape) -> Codes:
         """The inverse of `to_rows`."""
         found = rows.tocoo()
         atoms, *positions = np.unravel_index(found.col, shape[1:])
         return cls(found.row, atoms, np.stack(positions, axis=-1), found.data, shape)
 
     @classmethod
-    def join(cls, parts: list["Codes"], code_shape: Shape) -> "Codes":
+    def join(cls, parts: list[Codes], code_shape: Shape) -> Codes:
         """The codes of whole maps, from those of their tiles."""
         *columns, shapes = zip(*parts, strict=True)
         joined = [np.concatenate(column) if len(parts) > 1 else column[0] for column in columns]
         return cls._make([*joined, (*shapes[0][:2], *code_shape)])
 
-    def select(self, index: np.ndarray) -> "Codes":
+    def select(self, index: np.ndarray) -> Codes:
         columns = self.samples, self.atoms, self.positions, self.values
         return Codes._make([*(column[index] for column in columns), self.shape])
 
-    def of_first_atoms(self, count: int) -> "Codes":
+    def of_first_atoms(self, count: int) -> Codes:
         if count == self.shape[1]:
             return self
         return self.select(self.atoms < count)._replace(
             shape=(self.shape[0], count, *self.shape[2:])
         )
 
-    def inside(self, box: Box) -> "Codes":
+    def inside(self, box: Box) -> Codes:
         is_inside = np.ones(len(self.values), bool)
         for places, span in zip(self.positions.T, box, strict=True):
             is_inside &= (span.start <= places) & (places < span.stop)
         return self if is_inside.all() else self.select(is_inside)
 
-    def shifted(self, offsets: np.ndarray) -> "Codes":
+    def shifted(self, offsets: np.ndarray) -> Codes:
         return self._replace(positions=self.positions + offsets) if offsets.any() else self
 
-    def kept_by(self, tile: Tile) -> "Codes":
+    def kept_by(self, tile: Tile) -> Codes:
         """From the codes of a tile with its halo, the tile's own, placed in the sample."""
         own = self if tile.inner == tile.outer else self.inside(tile.kept)
         return own.shifted(corner(tile.outer))

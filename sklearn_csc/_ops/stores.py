@@ -67,7 +67,7 @@ class Stored:
     axes: tuple[int | None, ...]  # the store's axis behind each of the view's; None for a new one
 
     @classmethod
-    def of(cls, store: Store) -> "Stored":
+    def of(cls, store: Store) -> Stored:
         shape = store.container.shape
         return cls(store, tuple(map(range, shape)), tuple(range(len(shape))))
 
@@ -90,10 +90,10 @@ class Stored:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def transpose(self, order: Sequence[int]) -> "Stored":
+    def transpose(self, order: Sequence[int]) -> Stored:
         return replace(self, axes=tuple(self.axes[axis] for axis in order))
 
-    def unflattened(self, shape: Shape) -> "Stored":
+    def unflattened(self, shape: Shape) -> Stored:
         """With this shape in place of the last axis, which must be the store's own and whole."""
         spans = (*self.spans[:-1], *map(range, shape))
         axes = (*self.axes[:-1], *range(len(self.spans) - 1, len(spans)))

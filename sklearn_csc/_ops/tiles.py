@@ -42,11 +42,11 @@ class Tile(NamedTuple):
         """``inner``, counted within ``outer``."""
         return moved(self.inner, -corner(self.outer))
 
-    def enlarged(self, factor: int) -> "Tile":
+    def enlarged(self, factor: int) -> Tile:
         boxes = (tuple(slice(s.start * factor, s.stop * factor) for s in box) for box in self)
         return Tile(*boxes)
 
-    def narrowed(self, halos: Shape, multiple: int) -> "Tile":
+    def narrowed(self, halos: Shape, multiple: int) -> Tile:
         """With halos of about these sizes at most, and counted within ``outer``."""
         widths = (-(-halo // multiple) * multiple for halo in halos)
         axes = zip(self.kept, widths, self.shape, strict=True)
@@ -55,7 +55,7 @@ class Tile(NamedTuple):
 
     def cut(self, signals: Unread) -> Unread:
         """The outer box, not yet read."""
-        return select_spans(signals, list(map(_laps, self.outer, signals.shape[2:])))
+        return select_spans(signals, list(map(_laps, self.outer, signals.shape[2:], strict=True)))
 
     def take(self, signals: Unread) -> np.ndarray:
         """The outer box: of an array, a view unless it wraps."""

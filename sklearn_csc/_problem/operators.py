@@ -52,7 +52,7 @@ class Dictionary(NamedTuple):
     def wraps(self) -> bool:
         return self.boundary == "circular"
 
-    def pack(self) -> "Dictionary":
+    def pack(self) -> Dictionary:
         return self._replace(packed=pack_atoms(self.atoms))
 
     def forward(self, maps: np.ndarray) -> np.ndarray:

@@ -165,7 +165,7 @@ def solve_dcp(
     n_layers = len(stack.atoms)
     errors = max_error if rules.is_sequence(max_error) else [max_error] + [0] * (n_layers - 1)
     sparsities = per_layer(max_stripe_nonzeros, n_layers, "max_stripe_nonzeros")
-    limits = list(map(Limits, sparsities, per_layer(errors, n_layers, "max_error")))
+    limits = list(map(Limits, sparsities, per_layer(errors, n_layers, "max_error"), strict=True))
     for layer in limits:
         rules.check_values(
             dict(zip(_RULES, (layer.stripe_nonzeros, layer.error), strict=True)), _RULES

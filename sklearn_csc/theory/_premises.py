@@ -137,7 +137,7 @@ def read_premises(
         codes = [codes]
     if len(codes) != len(model.atoms):
         raise ValueError(f"codes has {len(codes)} entries, but needs one for each layer.")
-    codes = list(map(_read_codes, codes, model.atoms))
+    codes = list(map(_read_codes, codes, model.atoms, strict=True))
     patches = [atoms.shape[2:] for atoms in model.atoms[1:]] + [(1,) * len(model.strides[0])]
     layers = []
     for i, patch in enumerate(patches):

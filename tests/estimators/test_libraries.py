@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import config_context, get_config
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
@@ -83,7 +83,6 @@ def test_images_pass_through_a_pipeline_that_gives_tables():
     assert_array_equal(table, model.fit_transform(X))
 
 
-@pytest.mark.skipif("sparse_interface" not in get_config(), reason="needs scikit-learn 1.9")
 def test_sparse_output_follows_the_configured_interface():
     coder = csc.ConvSparseCoder(2, 3, max_iter=1, sparse_output=True).fit(X)
     assert isinstance(coder.transform(X), sparse.csr_matrix)

@@ -32,5 +32,5 @@ def test_adjoints_pass_the_dot_test(shape, rng):
     assert np.vdot(pair_sums(x), duals[1]) == pytest.approx(
         np.vdot(x, repeat_pairs(duals[1], shape))
     )
-    forward = sum(map(np.vdot, pyramid(x, 3), duals))
+    forward = sum(map(np.vdot, pyramid(x, 3), duals, strict=True))
     assert forward == pytest.approx(np.vdot(x, collapse(duals)))

@@ -67,7 +67,7 @@ class AtomProblem(NamedTuple):
             return (left[:, :, :1] * right[:, :1]).reshape(atoms.shape)
         return unit_norm(atoms)
 
-    def whitened(self, whitener: Whitener, by_events: bool) -> "AtomProblem":
+    def whitened(self, whitener: Whitener, by_events: bool) -> AtomProblem:
         """The same problem for whitened recordings."""
         atoms = self.dictionary.atoms
         whitened = unit_norm(whitener.forward(atoms.astype(float))).astype(atoms.dtype)
@@ -84,7 +84,7 @@ class AtomProblem(NamedTuple):
         batches = list(map(despike, batches)) if self.variant.is_robust else batches
         return candidate_patches(batches, tuple(shape), n_atoms, rng)
 
-    def with_atoms(self, atoms: np.ndarray) -> "AtomProblem":
+    def with_atoms(self, atoms: np.ndarray) -> AtomProblem:
         return self._replace(dictionary=self.dictionary._replace(atoms=atoms))
 
 
@@ -169,7 +169,7 @@ def _centring_shifts(problem: AtomProblem, best: Iterate, batches: list[np.ndarr
         atoms = atoms[..., : atoms.shape[2] - order]
         codes = codes.shifted(np.array([-order // 2])).inside(box)
     extended = extend_atoms(atoms, residuals, codes, dictionary.stride)
-    return np.fix(centring_shifts(extended, atoms.shape[2:]) / dictionary.stride).astype(int)
+    return np.trunc(centring_shifts(extended, atoms.shape[2:]) / dictionary.stride).astype(int)
 
 
 def _jump(

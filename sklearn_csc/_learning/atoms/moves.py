@@ -95,7 +95,7 @@ def extend_atoms(
         some = codes.select(own[np.argsort(-np.abs(codes.values[own]))[:_EXTENSION_CODES]])
         patches = view[some.samples, *(some.positions * stride).T]
         extended[k] = np.tensordot(some.values, patches, 1) / np.square(some.values).sum()
-    extended[:, :, *map(slice, margin, margin + size)] = atoms
+    extended[:, :, *map(slice, margin, margin + size, strict=True)] = atoms
     return extended
 
 

@@ -71,7 +71,7 @@ def _through_guide(
     """The gradients of the guide's weights, from those of its heads' outputs."""
     heads, d_guide = [Dictionary(level.head) for level in guide], []
     d_codes = [np.zeros_like(record.codes) for record in tape.records[: len(guide)]]
-    d_codes += list(map(Dictionary.forward, heads, d_heads))[::-1]
+    d_codes += list(map(Dictionary.forward, heads, d_heads, strict=True))[::-1]
     network = guide_network(guide, [reading.features for reading in tape.readings])
     gradients = network.pull_back(tape.records, d_codes, to_signals=True)
     for scale, (level, reading) in enumerate(zip(guide, tape.readings, strict=True)):
@@ -124,7 +124,9 @@ def through_flow(flow: Flow, for_filters: bool, pair: Pair) -> tuple[float, Flow
             d_state += d_field
     d_guide = []
     if flow.guide:
-        d_heads = list(map(_StageGradients.d_head_output, stages, landscape.precisions))
+        d_heads = list(
+            map(_StageGradients.d_head_output, stages, landscape.precisions, strict=True)
+        )
         d_guide = _through_guide(flow.guide, tape, d_heads, pair.conditions.cues)
     d_banks = [stage.d_bank for stage in stages]
     gradients = flow._replace(banks=d_banks, guide=d_guide, data_weights=d_data_weights)

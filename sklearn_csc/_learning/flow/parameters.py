@@ -165,7 +165,7 @@ class Parameters:
         for scale, level in enumerate(self.start.guide):
             probes = self._to_atoms(weights[f"probes{scale}"], True)
             own = [weights[f"{kind}{scale}"].copy() for kind in level._fields]
-            shaped = GuideLevel._make(map(np.reshape, own, map(np.shape, level)))
+            shaped = GuideLevel._make(map(np.reshape, own, map(np.shape, level), strict=True))
             guide.append(shaped._replace(probes=probes))
         data_weights = weights["data_weights"].copy()
         return self.start._replace(banks=banks, guide=guide, data_weights=data_weights)

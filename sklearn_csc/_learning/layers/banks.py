@@ -32,7 +32,7 @@ class Bank(NamedTuple):
             spread = np.roll(spread, 1, axis=-1) - spread
         starts = [wide // 2 - own // 2 for wide, own in zip(out.shape[2:], extents, strict=True)]
         channels = slice(None) if self.channels is None else list(self.channels)
-        out[:, channels, *map(slice, starts, np.add(starts, extents))] = spread
+        out[:, channels, *map(slice, starts, np.add(starts, extents), strict=True)] = spread
 
 
 class LayerPlan(NamedTuple):

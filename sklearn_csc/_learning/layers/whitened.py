@@ -30,7 +30,7 @@ class Clusters(NamedTuple):
         """Unit-norm rows that act on raw patches as the atoms do on whitened ones."""
         return unit_norm(unit_norm(self.sums) @ self.whitener)
 
-    def update(self, patches: np.ndarray, penalty: float, share: float) -> "Clusters":
+    def update(self, patches: np.ndarray, penalty: float, share: float) -> Clusters:
         """Mix in patches that are ``share`` of all the data so far."""
         new = _code_sums(patches @ self.whitener, unit_norm(self.sums), penalty) / len(patches)
         return self._replace(sums=((1 - share) * self.sums + share * new).astype(self.sums.dtype))

@@ -39,7 +39,7 @@ class Head(NamedTuple):
     scales: np.ndarray
 
     @classmethod
-    def from_features(cls, features: np.ndarray) -> "Head":
+    def from_features(cls, features: np.ndarray) -> Head:
         """Rare features are not blown up, and those that are constant at first may come alive."""
         variances = features.std(axis=0) ** 2
         floor = np.median(variances[variances > 0]) if variances.any() else 1

@@ -46,7 +46,7 @@ class Model(NamedTuple):
     def scores(self, data: Labelled, rows: np.ndarray, run: Runner) -> np.ndarray:
         return data.features(self.coder, rows, run) @ self.coef.T + self.intercept
 
-    def sharpened(self, factor: float) -> "Model":
+    def sharpened(self, factor: float) -> Model:
         return Model(self.coder, self.coef * factor, self.intercept * factor)
 
 

@@ -43,7 +43,7 @@ class Cutouts(NamedTuple):
     @classmethod
     def around(
         cls, whitened: list[np.ndarray], peaks: list[Peaks], atom_size: int, freedom: float
-    ) -> "Cutouts":
+    ) -> Cutouts:
         slack = max(atom_size // 10, min(atom_size // 3, 8)) + 1
         pairs = zip(whitened, peaks, strict=True)
         pieces = np.concatenate([own.windows(batch, atom_size + 2 * slack) for batch, own in pairs])
@@ -54,7 +54,7 @@ class Cutouts(NamedTuple):
         purities = np.sqrt(np.maximum(1 - np.minimum(noise, energies) / energies, _LEAST_PURE))
         return cls(pieces, purities, slack, freedom * atom_size)
 
-    def select(self, index: np.ndarray) -> "Cutouts":
+    def select(self, index: np.ndarray) -> Cutouts:
         return self._replace(pieces=self.pieces[index], purities=self.purities[index])
 
     def shapes(self) -> np.ndarray:

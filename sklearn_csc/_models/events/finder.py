@@ -42,7 +42,7 @@ class Events(NamedTuple):
     misfit: np.ndarray
     location: np.ndarray
 
-    def select(self, index: np.ndarray) -> "Events":
+    def select(self, index: np.ndarray) -> Events:
         return Events._make(column[index] for column in self)
 
 
@@ -53,7 +53,7 @@ class Artefacts(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
 
-    def mended(self, seams: list[np.ndarray]) -> "Artefacts":
+    def mended(self, seams: list[np.ndarray]) -> Artefacts:
         """Join the boxes that touch across the places where each axis was cut."""
         cuts = zip(self.start.T, self.stop.T, seams, strict=True)
         at_seam = np.flatnonzero(np.any([np.isin(a, at) | np.isin(b, at) for a, b, at in cuts], 0))

@@ -44,7 +44,10 @@ class Matching:
         self._baseline_of, known = baseline_of, np.nan_to_num(signals)
         self.has_baseline = baseline_of is not None
         self._margin = np.array(atoms.shape[2:]) // 2 + _SEARCH[atoms.ndim - 3] + 1
-        self.box: Any = (..., *map(slice, self._margin, self._margin + signals.shape[2:]))
+        self.box: Any = (
+            ...,
+            *map(slice, self._margin, self._margin + signals.shape[2:], strict=True),
+        )
         pads = [(0, 0), (0, 0), *zip(self._margin, self._margin, strict=True)]
         peaks = np.abs(known).reshape(len(known), -1).max(axis=1)
         self.units = np.where(peaks > 0, peaks, 1)

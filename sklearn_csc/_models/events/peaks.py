@@ -42,7 +42,7 @@ class Peaks(NamedTuple):
     stand_out: np.ndarray  # of the nearby background too
     recur: np.ndarray
 
-    def select(self, index: np.ndarray) -> "Peaks":
+    def select(self, index: np.ndarray) -> Peaks:
         return Peaks._make(column[index] for column in self)
 
     def windows(self, signals: np.ndarray, size: int) -> np.ndarray:

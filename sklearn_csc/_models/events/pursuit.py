@@ -45,7 +45,7 @@ class Matches(NamedTuple):
     doubts: np.ndarray  # the standard error of that
     leanings: np.ndarray  # the other matches' response to this one's atom, over its amplitude
 
-    def select(self, index: np.ndarray) -> "Matches":
+    def select(self, index: np.ndarray) -> Matches:
         return Matches._make(column[index] for column in self)
 
 

@@ -63,7 +63,7 @@ class Recording(NamedTuple):
     @classmethod
     def read(
         cls, batch: np.ndarray, faults: np.ndarray, size: int, whitener: Whitener
-    ) -> "Recording":
+    ) -> Recording:
         missing = np.isnan(batch) | faults
         signals, steps = mend(batch, missing, size)
         if np.ndim(hum := find_hum(rough := rough_detail(signals, size), missing, whitener.taps)):

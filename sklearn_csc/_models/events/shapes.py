@@ -18,7 +18,7 @@ class Shapes(NamedTuple):
     summits: np.ndarray  # (K, rank): from a whitened atom's origin to its waveform's peak
 
     @classmethod
-    def of(cls, atoms: np.ndarray, whitener: Whitener | None = None) -> "Shapes":
+    def of(cls, atoms: np.ndarray, whitener: Whitener | None = None) -> Shapes:
         plain = whitened = atoms.astype(float)
         weights, size = np.ones(1), atoms.shape[2]
         if whitener is not None:

@@ -32,7 +32,7 @@ class Background(NamedTuple):
         return (*self.whitener, *self[1:])
 
     @classmethod
-    def from_flat(cls, fields: tuple[Any, ...]) -> "Background":
+    def from_flat(cls, fields: tuple[Any, ...]) -> Background:
         taps, mixing, freedom, *others = fields
         return cls(Whitener(taps, mixing, freedom), *others)
 
@@ -134,7 +134,7 @@ def examine(
             recordings.append(judged._replace(peaks=peaks.select(peaks.recur | peaks.stand_out)))
         if not any(flags.any() for flags in found):
             break
-        faults = list(map(np.logical_or, faults, found))
+        faults = list(map(np.logical_or, faults, found, strict=True))
     contrast *= _has_events(recordings, contrast, least)
     return Survey(recordings, known or Background(whitener, float(contrast), span))
 

@@ -202,7 +202,7 @@ class ChannelFlows(NamedTuple):
         return self.flows["grey"]
 
     @classmethod
-    def of_one(cls, flow: Flow) -> "ChannelFlows":
+    def of_one(cls, flow: Flow) -> ChannelFlows:
         return cls({"grey": flow, "grey_blind": flow})
 
     def assign(self, batch: Prepared, policy: NoisePolicy) -> Workload:

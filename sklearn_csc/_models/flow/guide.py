@@ -132,7 +132,9 @@ def read_input(
 ) -> list[np.ndarray]:
     """The last hidden maps at each scale, finest first."""
     read = partial(_read, conditions=conditions)
-    readings: Iterable[Reading] = map(read, guide, pyramid(noisy, len(guide)), precisions)
+    readings: Iterable[Reading] = map(
+        read, guide, pyramid(noisy, len(guide)), precisions, strict=True
+    )
     if tape:
         readings = tape.readings[:] = list(readings)
     features = [reading.features for reading in readings]

@@ -61,14 +61,14 @@ class Workload(NamedTuple):
     jobs: list[Job]
     basis: np.ndarray | None = None  # (n, C, C)
 
-    def at_level(self, factor: float) -> "Workload":
+    def at_level(self, factor: float) -> Workload:
         return self._replace(jobs=[job._replace(std=job.std * factor) for job in self.jobs])
 
-    def without_maps(self) -> "Workload":
+    def without_maps(self) -> Workload:
         jobs = [job._replace(traits=job.traits._replace(variance=None)) for job in self.jobs]
         return self._replace(jobs=jobs)
 
-    def moved_to(self, piece: Piece, signals: np.ndarray) -> "Workload":
+    def moved_to(self, piece: Piece, signals: np.ndarray) -> Workload:
         """From the jobs for a mosaic, those for a piece that holds these signals."""
         if not any(job.traits.gauges for job in self.jobs):
             return self
@@ -209,7 +209,7 @@ class BatchDenoiser(NamedTuple):
     strength: float
     piece: Piece | None = None  # that the batch is, if it knows the workload of its sample
 
-    def for_piece(self, piece: Piece) -> "BatchDenoiser":
+    def for_piece(self, piece: Piece) -> BatchDenoiser:
         policy = self.policy.within(piece.tile.outer)
         return self._replace(policy=policy, piece=None if piece.known is None else piece)
 
@@ -218,7 +218,7 @@ class BatchDenoiser(NamedTuple):
             return self.flows.assign(prepared, self.policy)
         return self.piece.known.moved_to(self.piece, prepared.signals)
 
-    def at_strength(self, n_channels: int) -> "BatchDenoiser":
+    def at_strength(self, n_channels: int) -> BatchDenoiser:
         return self._replace(policy=self.policy.at_strength(self.strength, n_channels))
 
     def denoise(self, batch: np.ndarray, run: Runner) -> np.ndarray:

@@ -120,11 +120,11 @@ class Network(NamedTuple):
             gradients.insert(0, LayerGradient(d_atoms, d_beta, d_inputs))
         return gradients
 
-    def packed(self) -> "Network":
+    def packed(self) -> Network:
         """For many passes, during which the atoms stay as they are."""
         return Network([a._replace(dictionary=a.dictionary.pack()) for a in self.layers])
 
-    def in_unit(self, unit: float) -> "Network":
+    def in_unit(self, unit: float) -> Network:
         """For signals that have been divided by ``unit``."""
         layers = []
         for dictionary, penalty, link, spreads in self.layers:

@@ -118,7 +118,7 @@ class LayeredCoder(NamedTuple):
     def _is_one_pass(self) -> bool:
         return self.pursuit == "thresholding" or (bool(self.steps) and self.n_iterations == 1)
 
-    def _for_reconstructing(self) -> "LayeredCoder":
+    def _for_reconstructing(self) -> LayeredCoder:
         """After one pass, only the layers before any pooling take part."""
         unpooled = itertools.takewhile(lambda layer: layer.link.stride == 1, self.network.layers)
         return self._replace(network=Network(list(unpooled))) if self._is_one_pass else self
@@ -214,7 +214,7 @@ class LayeredCoder(NamedTuple):
             products = gain_products(network.decode(codes[-1], shape), signals)
         start = codes[-1] * sample_ratios(codes[-1], *products)
         penalties = [layer.penalty for layer in network.layers]
-        factors = list(map(Factor, network.dictionaries(shape), penalties, self.steps))
+        factors = list(map(Factor, network.dictionaries(shape), penalties, self.steps, strict=True))
         return proximal_descent(SquaredError(signals), factors, start, n_more, is_fista, iterations)
 
     def _halos(self) -> Shape:

@@ -45,7 +45,7 @@ class Traits(NamedTuple):
     curves: tuple[Curve | None, ...] = ()  # where a channel's white noise is that of counts
     gauges: tuple[Gauge | None, ...] = ()
 
-    def moved_to(self, piece: Piece, values: np.ndarray) -> "Traits":
+    def moved_to(self, piece: Piece, values: np.ndarray) -> Traits:
         """From those of a mosaic, those of a piece with these ``(C, *spatial)`` values."""
         place, variance = (piece.tile.outer, piece.shape), None
         for channel, gauge in enumerate(self.gauges):
@@ -175,7 +175,10 @@ def _measure_sample(sample: np.ndarray, missing: np.ndarray | None) -> tuple[np.
         # Only what is needed later is kept, since there may be hundreds of channels.
         scales = plane.scales if plane and len(sample) <= _MAX_MIXED_CHANNELS else []
         found.append(plane and plane._replace(variance=None, scales=scales))
-    std, planes = np.array(list(map(_level, found, sample))), [plane for plane in found if plane]
+    std, planes = (
+        np.array(list(map(_level, found, sample, strict=True))),
+        [plane for plane in found if plane],
+    )
     if len(planes) == len(sample) and std.all():
         std, traits = _join_spectra(planes, std, patches.patch_shape(sample.shape[1:]))
     else:
@@ -189,7 +192,7 @@ def _measure_levels(signals: np.ndarray, missing: np.ndarray | None) -> Noise:
     shape = signals.shape[2:]
     if patches.is_large(shape):
         gaps = [None] * len(signals) if missing is None else missing
-        std, traits = zip(*map(_measure_sample, signals, gaps), strict=True)
+        std, traits = zip(*map(_measure_sample, signals, gaps, strict=True), strict=True)
         return Noise(np.array(std), list(traits))
     if math.prod(shape) == 1:
         return white_noise(np.zeros(signals.shape[:2]))

@@ -50,7 +50,7 @@ class Prepared(NamedTuple):
         axes = tuple(range(1, values.ndim))
         return np.stack([values.sum(axes, where=observed), observed.sum(axes)], axis=1)
 
-    def select(self, rows: Sequence[int], channels: Sequence[int]) -> "Prepared":
+    def select(self, rows: Sequence[int], channels: Sequence[int]) -> Prepared:
         if (len(rows), len(channels)) == self.signals.shape[:2]:
             return self
         index = np.ix_(rows, channels)
@@ -63,21 +63,21 @@ class NoisePolicy(NamedTuple):
     given: np.ndarray | None  # (C,) or (C, *spatial): the level of white noise
     pooled: np.ndarray | None = None  # (C,): steadier than the estimates that agree with it
 
-    def select(self, channels: Sequence[int]) -> "NoisePolicy":
+    def select(self, channels: Sequence[int]) -> NoisePolicy:
         return NoisePolicy._make(None if part is None else part[list(channels)] for part in self)
 
     @property
     def is_map(self) -> bool:
         return self.given is not None and self.given.ndim > 1
 
-    def within(self, box: Box) -> "NoisePolicy":
+    def within(self, box: Box) -> NoisePolicy:
         return self._replace(given=self.given[:, *box]) if self.is_map else self  # type: ignore[index]
 
     def surveys(self, mosaic: np.ndarray) -> bool:
         """Whether a huge sample's noise is measured once. A recording's may change as it goes."""
         return mosaic.ndim > 3 and not self.is_map
 
-    def at_strength(self, strength: float, n_channels: int) -> "NoisePolicy":
+    def at_strength(self, strength: float, n_channels: int) -> NoisePolicy:
         """At a strength of zero there is no noise, so that even the defects stay."""
         return self if strength else NoisePolicy(np.zeros(n_channels))
 

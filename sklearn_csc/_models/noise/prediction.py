@@ -62,7 +62,9 @@ def _improve(lines: np.ndarray, missing: np.ndarray, order: int) -> None:
             forces += signal.oaconvolve(weighted, taps[:, ::-1], axes=1)
         return forces * gaps
 
-    factors = list(map(_factorise, filters * np.sqrt(2 * precision.diagonal())[:, None], gaps))
+    factors = list(
+        map(_factorise, filters * np.sqrt(2 * precision.diagonal())[:, None], gaps, strict=True)
+    )
 
     def alone(forces: np.ndarray) -> np.ndarray:
         """Exact for one channel, away from its ends."""

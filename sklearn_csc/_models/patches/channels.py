@@ -21,7 +21,7 @@ class Components(NamedTuple):
     std: np.ndarray  # (n, C), of the channels
 
     @classmethod
-    def of(cls, signals: np.ndarray, noise: Noise, dtype: np.dtype) -> "Components":
+    def of(cls, signals: np.ndarray, noise: Noise, dtype: np.dtype) -> Components:
         n, n_channels, *shape = signals.shape
         even = normalise(signals, noise.std, dtype)
         values = spread_patches(even, (1,) * len(shape), _LOOKED_AT // n_channels)

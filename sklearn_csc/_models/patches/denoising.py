@@ -141,7 +141,7 @@ class Assessed(NamedTuple):
     components: Components | None
 
     @classmethod
-    def of(cls, prepared: Prepared, noise: Noise, n_channels: int) -> "Assessed":
+    def of(cls, prepared: Prepared, noise: Noise, n_channels: int) -> Assessed:
         """For patches of so many channels: all, or one."""
         signals = prepared.signals
         if n_channels == signals.shape[1]:

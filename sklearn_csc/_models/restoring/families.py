@@ -77,7 +77,8 @@ def _pose(
     unit = spans.max() or 1.0
     values *= per_channel(spans / unit, values).astype(np.float32)
     ceilings, noise = _ceilings(values, missing, std), denoiser.strength * std[0] / unit
-    last, schedule = plan_rounds(values[0], missing[0], noise, optics, np.isfinite(ceilings).any())
+    is_clipped = bool(np.isfinite(ceilings).any())
+    last, schedule = plan_rounds(values[0], missing[0], noise, optics, is_clipped)
     values /= per_channel(last[None], values).astype(np.float32)
     rounds = denoiser.flows.assign_family(Prepared(values, None), NoisePolicy(np.ones(len(last))))
     return Family(

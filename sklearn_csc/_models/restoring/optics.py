@@ -20,7 +20,7 @@ class Optics(NamedTuple):
     gain: float = 1.0
 
     @classmethod
-    def of(cls, psf: np.ndarray, block: int = 1) -> "Optics":
+    def of(cls, psf: np.ndarray, block: int = 1) -> Optics:
         """Leaves out empty margins, on both sides alike so that the centre stays."""
         for axis, size in enumerate(psf.shape):
             weights = np.abs(np.moveaxis(psf, axis, 0)).reshape(size, -1).sum(axis=1)

@@ -110,7 +110,7 @@ class BatchCoder(NamedTuple):
         truth = truth.astype(float)
         return (np.nansum((truth - guess) ** 2), np.nansum(truth**2)), report
 
-    def _for(self, piece: Piece) -> "BatchCoder":
+    def _for(self, piece: Piece) -> BatchCoder:
         """A tile may leave its share of the sample's error."""
         if self.limits.error is None or piece.is_whole:
             return self

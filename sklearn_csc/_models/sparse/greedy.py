@@ -169,12 +169,12 @@ def _choose(
 
     # On a plateau or a slope each candidate waits for its neighbour. Jitter breaks the queue.
     blocks = np.zeros((n, *(np.floor_divide(shape[1:], window) + 1)), bool)
-    blocks[samples, *map(np.floor_divide, where[1:], window)] = True
+    blocks[samples, *map(np.floor_divide, where[1:], window, strict=True)] = True
     n_best = np.bincount(samples[best], minlength=n)
     jammed = blocks.reshape(n, -1).sum(axis=1) > _QUEUE ** len(window) * n_best
     if jammed.any():
         jitter = np.random.default_rng(0).uniform(1, 1 + _JITTER, blocks.shape[1:])
-        factors = jitter[tuple(map(np.floor_divide, where[1:], window))]
+        factors = jitter[tuple(map(np.floor_divide, where[1:], window, strict=True))]
         best = _local_best(where, scores * np.where(jammed[samples], factors, 1), shape, window)
 
     picks = np.flatnonzero(best)

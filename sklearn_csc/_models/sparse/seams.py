@@ -62,7 +62,8 @@ def _join_rows(rows: list[sparse.csr_matrix], n_atoms: int, map_size: int) -> sp
     for own, firsts in zip(ends, edges[:-1] + np.diff(ends.cumsum(axis=0) - ends), strict=True):
         row, places = rows.pop(0), np.repeat(firsts - own[:-1], np.diff(own)) + np.arange(own[-1])
         values[places], columns[places] = row.data[: own[-1]], row.indices[: own[-1]]
-    for span in map(slice, edges, edges[1:]):  # an atom at a time, so that Ctrl-C is heard
+    # An atom at a time, so that Ctrl-C is heard.
+    for span in itertools.starmap(slice, itertools.pairwise(edges)):
         order = np.argsort(columns[span], kind="stable")
         values[span], columns[span] = values[span][order], columns[span][order]
     return sparse.csr_matrix((values, columns, [0, len(values)]), (1, n_atoms * map_size))

@@ -202,7 +202,7 @@ class WorkingSet:
         parts = np.array_split(vectors, len(vectors) // _ADMIT_VECTORS // 2 * 2 or 1)
         samples, own = np.divmod(np.array([part[0] for part in parts[1:]], int), len(layout.starts))
         cuts = self.entries.starts.searchsorted(samples * layout.sample_size + layout.starts[own])
-        pieces = map(Entries, *(np.split(column, cuts) for column in self.entries))
+        pieces = map(Entries, *(np.split(column, cuts) for column in self.entries), strict=True)
 
         def admit_part(job: tuple[Entries, np.ndarray]) -> Entries:
             return survey.admit(job[0], self.survey, job[1], layout, bars, in_one_axis)

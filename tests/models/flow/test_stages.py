@@ -16,7 +16,9 @@ SMOOTHING = np.outer([0, 1, 3, 3, 1], [0, 1, 3, 3, 1])[None, None] / 32
 
 def correlate_back(maps, atoms):
     """The adjoint of `correlate` with mirrored edges."""
-    wide = [sum(map(signal.fftconvolve, maps, channel)) for channel in atoms.swapaxes(0, 1)]
+    wide = [
+        sum(map(signal.fftconvolve, maps, channel, strict=True)) for channel in atoms.swapaxes(0, 1)
+    ]
     axes = zip(maps.shape[1:], atoms.shape[2:], strict=True)
     sources = [np.pad(np.arange(n), (k // 2, (k - 1) // 2), "symmetric") for n, k in axes]
     folded = np.zeros((len(wide), *maps.shape[1:]))
@@ -29,7 +31,7 @@ def field(state, bank, step, a=1, b=1):
     filters, mixing, polynomials = (bank[key][step] for key in ("filters", "mixing", "polynomials"))
     responses = correlate(state, filters.astype(float), "reflect")
     v = (1 + a * np.tensordot(mixing, responses**2, 1)) ** -0.5
-    heights = b * v * np.array(list(map(polyval, 2 * v - 1, polynomials)))
+    heights = b * v * np.array(list(map(polyval, 2 * v - 1, polynomials, strict=True)))
     return correlate_back(responses * np.tensordot(mixing.T, heights, 1), filters.astype(float))
 
 

@@ -148,7 +148,7 @@ def test_multi_layer_ista_equals_the_iteration_on_dense_matrices(pursuit, shape,
     )
     found, x = model.fit(X).encode(X), X.ravel()
     shapes = [shape, *(maps.shape[2:] for maps in found[:-1])]
-    A, B, C = map(dense_dictionary, layers, shapes, ["zero"] * 3, strides)
+    A, B, C = map(dense_dictionary, layers, shapes, ["zero"] * 3, strides, strict=True)
     a, b, c = (safe_step(Dictionary(atoms)) for atoms in layers)
 
     last = soft(soft(soft(x @ A, betas[0]) @ B, betas[1]) @ C, betas[2])
