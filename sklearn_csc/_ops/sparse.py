@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .geometry import Shape
+from .threads import heed_brake, run_serially
 from .tiles import Box, Tile, corner
 
 
@@ -42,7 +43,9 @@ class Codes(NamedTuple):
         shape = self.shape[0], math.prod(self.shape[1:])
         # The solvers give entries by position, so a radix sort by atom spares SciPy a full one.
         order = np.argsort(self.atoms.astype(np.min_scalar_type(self.shape[1])), kind="stable")
-        return sparse.csr_matrix((self.values[order], (self.samples[order], columns[order])), shape)
+        values, *index = run_serially(lambda x: x[order], (self.values, self.samples, columns))
+        heed_brake()
+        return sparse.csr_matrix((values, index), shape)
 
     @classmethod
     def from_rows(cls, rows: sparse.csr_matrix, shape: Shape) -> Codes:
@@ -55,7 +58,7 @@ class Codes(NamedTuple):
     def join(cls, parts: list[Codes], code_shape: Shape) -> Codes:
         """The codes of whole maps, from those of their tiles."""
         *columns, shapes = zip(*parts, strict=True)
-        joined = [np.concatenate(column) if len(parts) > 1 else column[0] for column in columns]
+        joined = run_serially(np.concatenate, columns) if len(parts) > 1 else parts[0][:-1]
         return cls._make([*joined, (*shapes[0][:2], *code_shape)])
 
     def select(self, index: np.ndarray) -> Codes:

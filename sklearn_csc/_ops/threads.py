@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +14,28 @@ Mapper = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # passes on that many items
 
 
-def run_serially(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    return [function(item) for item in items]
-
-
 @dataclass
 class Brake:
-    """Stops the threads that share it, at their next item. Unlike an Event, it pickles."""
+    """Stops the threads that share it, once they heed it. Unlike an Event, it pickles."""
 
     is_on: bool = False
+
+
+_BRAKE: ContextVar[Brake | None] = ContextVar("brake", default=None)
+
+
+def heed_brake() -> None:
+    """Only the main thread hears Ctrl-C, so the others ask between long steps."""
+    if (brake := _BRAKE.get()) and brake.is_on:
+        raise CancelledError
+
+
+def run_serially(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    results = []
+    for item in items:
+        heed_brake()
+        results.append(function(item))
+    return results
 
 
 class _Team:
@@ -30,13 +44,14 @@ class _Team:
     A call from within an item finds the threads busy, and runs alone.
     """
 
-    def __init__(self, pool: ThreadPoolExecutor, n_helpers: int, brake: Brake) -> None:
-        self._pool, self._n_idle, self._brake = pool, n_helpers, brake
+    def __init__(self, pool: ThreadPoolExecutor, n_helpers: int) -> None:
+        self._pool, self._n_idle = pool, n_helpers
         self._errors: list[BaseException] = []  # the first is the cause, and stops the others
 
     def __call__(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         def run_item(item: Any) -> Any:
-            if self._brake.is_on or self._errors:
+            heed_brake()
+            if self._errors:
                 raise CancelledError
             return function(item)
 
@@ -58,7 +73,8 @@ class _Team:
                 self._errors.append(error)
 
         n_helpers, self._n_idle = self._n_idle, 0
-        helpers = [self._pool.submit(work) for _ in range(min(n_helpers, len(results) - 1))]
+        n_called = min(n_helpers, len(results) - 1)
+        helpers = [self._pool.submit(copy_context().run, work) for _ in range(n_called)]
         work()
         for helper in helpers:
             helper.result()
@@ -72,9 +88,9 @@ class _Team:
 def thread_runner(n_threads: int, brake: Brake | None = None) -> Iterator[Runner]:
     """An ordered map over threads. joblib polls every 10 ms, longer than most of these calls."""
     brake = brake or Brake()
-    with ThreadPoolExecutor(max(n_threads - 1, 1)) as pool:
+    with _BRAKE.set(brake), ThreadPoolExecutor(max(n_threads - 1, 1)) as pool:
         try:
-            yield _Team(pool, n_threads - 1, brake)
+            yield _Team(pool, n_threads - 1)
         except KeyboardInterrupt:
             brake.is_on = True
             raise

@@ -3,6 +3,7 @@
 ``E_t`` sums one energy for each scale. A *stage* holds those of one scale, for one batch.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -100,8 +101,14 @@ class Stage:
         arguments = self.grid.embed(state).reshape(-1), *self.arguments(index)
         terms = _potential_terms(self.steps[index % len(self.steps)].polynomials)
         n, scratch = len(self.grid.layout.starts), self.new_scratch()
-        spans = [(sample * n, (sample + 1) * n) for sample in samples.tolist()]
-        return np.array([kernels.sum_potentials(*arguments, s, terms, scratch) for s in spans])
+        edges = self.grid.split_vectors(_BAND_POSITIONS).tolist()
+
+        def sum_band(span: tuple[int, int]) -> float:
+            return kernels.sum_potentials(*arguments, span, terms, scratch)
+
+        bands = list(itertools.pairwise(edges))
+        spans = [(sample * n + a, sample * n + b) for sample in samples.tolist() for a, b in bands]
+        return np.reshape(run_serially(sum_band, spans), (len(samples), len(bands))).sum(axis=1)
 
 
 class Landscape:

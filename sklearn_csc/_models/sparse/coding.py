@@ -187,7 +187,7 @@ class BatchCoder(NamedTuple):
 
         def code_tile(part: np.ndarray, tile: Tile) -> Codes:
             maps = dictionary.respond(part, self.penalty)[:, :, *tile.kept]
-            return Codes.from_maps(maps).shifted(corner(tile.inner))
+            return Codes.from_maps(maps).shifted(corner(tile.inner).astype(np.int32))
 
         limit = _TILE_CODES // len(dictionary.atoms)
         tiles = split_tiles(shape, limit, dictionary.reach, wraps=dictionary.wraps)

@@ -15,7 +15,7 @@ from ..._kernels.survey import Entries, FirstScan, Survey
 from ..._ops.convolution import as_matrix, overlaps
 from ..._ops.geometry import Shape, make_grid
 from ..._ops.sparse import Codes
-from ..._ops.threads import Runner, run_serially
+from ..._ops.threads import Runner, heed_brake, run_serially
 from ..._problem.operators import Dictionary
 
 _SCAN_VECTORS = _ADMIT_VECTORS = 1 << 12  # in one call: enough to repay it, few enough to share out
@@ -89,9 +89,12 @@ class WorkingSet:
         """Take codes out of the residual, and return them as the kernels hold them."""
         starts = self.grid.patch_starts(codes.positions.T).astype(np.intp, copy=False)
         starts += codes.samples.astype(np.intp) * self.grid.sample_size
+        heed_brake()
         order: Any = np.argsort(starts, kind="stable") if (starts[1:] < starts[:-1]).any() else ...
+        heed_brake()
         values = (codes.values[order] / self.unit).astype(self.grid.dtype, copy=False)
         atoms = codes.atoms[order].astype(np.int32)
+        heed_brake()
         descent.subtract_entries(self.residual, entries := Entries(starts[order], atoms, values))
         return entries
 
