@@ -295,7 +295,9 @@ class Grid:
         return np.concatenate([[0], np.searchsorted(starts, cuts.astype(np.intp)), [len(starts)]])
 
 
-_cached_grid = lru_cache(maxsize=64)(Grid)
+# A grid's tables take several bytes for each position, so few large ones are kept.
+_LARGE_GRID = 1 << 18
+_small_grid, _large_grid = lru_cache(maxsize=64)(Grid), lru_cache(maxsize=8)(Grid)
 
 
 def make_grid(
@@ -308,4 +310,5 @@ def make_grid(
 ) -> Grid:
     """The `Grid` for samples of shape ``(C, *spatial)``."""
     steps = per_axis(stride, len(atom_shape))
-    return _cached_grid(tuple(sample_shape), tuple(atom_shape), dtype, boundary, steps, roomy)
+    cached = _large_grid if math.prod(sample_shape[1:]) > _LARGE_GRID else _small_grid
+    return cached(tuple(sample_shape), tuple(atom_shape), dtype, boundary, steps, roomy)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -98,3 +100,15 @@ def test_thresholds_minimise_their_penalties(threshold, penalty, rng):
     costs = (candidates - values[:, None]) ** 2 / 2 + penalty(candidates)
     result = analyse(values[None, None], np.ones((1, 1, 1)), threshold=threshold, beta=0.7)
     assert_allclose(result.ravel(), candidates[costs.argmin(axis=1)], atol=1e-3)
+
+
+def test_large_samples_of_many_shapes_leave_few_tables_behind():
+    atoms = np.ones((1, 1, 3, 3), np.float32)
+    analyse(np.ones((1, 1, 9, 9), np.float32), atoms)
+    tracemalloc.start()
+    held = []
+    for width in range(600, 630):
+        analyse(np.ones((1, 1, 600, width), np.float32), atoms)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[-1] < 1.5 * held[9]
