@@ -128,6 +128,7 @@ def channels(_):
 
 
 def interrupts(_):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     X = np.tile(photos.camera(), (4, 4, 4)) + np.random.default_rng(0).normal(
         0, 10, (4, 2048, 2048)
     )
