@@ -52,10 +52,8 @@ def compose(model: Stack) -> tuple[np.ndarray, Shape]:
         origin, before = (margin + extent // 2) * step, extent // 2 * step + size // 2
         # An origin at size // 2 leaves at most one entry fewer after it than before.
         after = np.maximum((extent - 1) // 2 * step + (size - 1) // 2, before - 1)
-        atoms, step = (
-            laid[:, :, *map(slice, origin - before, origin + after + 1, strict=True)],
-            step * stride,
-        )
+        atoms = laid[:, :, *map(slice, origin - before, origin + after + 1, strict=True)]
+        step = step * stride
     return atoms, tuple(step.tolist())
 
 

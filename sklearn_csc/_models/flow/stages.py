@@ -100,13 +100,12 @@ class Stage:
         """``Σψ(W u)`` of some of the samples."""
         arguments = self.grid.embed(state).reshape(-1), *self.arguments(index)
         terms = _potential_terms(self.steps[index % len(self.steps)].polynomials)
-        n, scratch = len(self.grid.layout.starts), self.new_scratch()
-        edges = self.grid.split_vectors(_BAND_POSITIONS).tolist()
+        edges, scratch = self.grid.split_vectors(_BAND_POSITIONS).tolist(), self.new_scratch()
 
         def sum_band(span: tuple[int, int]) -> float:
             return kernels.sum_potentials(*arguments, span, terms, scratch)
 
-        bands = list(itertools.pairwise(edges))
+        bands, n = list(itertools.pairwise(edges)), edges[-1]
         spans = [(sample * n + a, sample * n + b) for sample in samples.tolist() for a, b in bands]
         return np.reshape(run_serially(sum_band, spans), (len(samples), len(bands))).sum(axis=1)
 

@@ -175,10 +175,8 @@ def _measure_sample(sample: np.ndarray, missing: np.ndarray | None) -> tuple[np.
         # Only what is needed later is kept, since there may be hundreds of channels.
         scales = plane.scales if plane and len(sample) <= _MAX_MIXED_CHANNELS else []
         found.append(plane and plane._replace(variance=None, scales=scales))
-    std, planes = (
-        np.array(list(map(_level, found, sample, strict=True))),
-        [plane for plane in found if plane],
-    )
+    std = np.array(list(map(_level, found, sample, strict=True)))
+    planes = [plane for plane in found if plane]
     if len(planes) == len(sample) and std.all():
         std, traits = _join_spectra(planes, std, patches.patch_shape(sample.shape[1:]))
     else:
