@@ -80,7 +80,9 @@ def calls(X, size, folder):
     yield "estimate_noise", lambda: [csc.estimate_noise(x) for x in X], 1
     if X.ndim == 3:
         yield "denoise", lambda: [csc.denoise(x) for x in X], 32
+        yield "restore", lambda: [csc.restore(x, np.full((3, 3), 1 / 9)) for x in X], 32
     coder = csc.ConvSparseCoder(12, size, max_iter=1, random_state=0).fit(X)
+    yield "find_artefacts", partial(coder.find_artefacts, X), 12
     yield "save", partial(csc.save, coder, folder / "model.npz"), 12
     yield "load", partial(csc.load, folder / "model.npz"), 12
     yield "psnr_scorer", partial(csc.psnr_scorer, model, X, X), 12
@@ -121,6 +123,17 @@ def everything(_):
         print(f"{scale:5} {passes:9.1f} passes {1000 * seconds:9.1f} ms  {name}")
 
 
+def growth(_):
+    """Every call on images, and on images of ten times the size."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        size, times = ATOM_SIZES[1], {}
+        for shape in ((4, 92, 104), (4, 291, 329)):
+            for name, call, _ in calls(make_input(shape, "float32"), size, Path(folder)):
+                times.setdefault(name, []).append(timed(call, 2)[1])
+    for name, (small, large) in sorted(times.items(), key=lambda row: row[1][0] / row[1][1]):
+        print(f"{large / small:5.1f}× {1000 * large:9.1f} ms  {name}")
+
+
 if __name__ == "__main__":
     with threadpool_limits(1):
-        run_parts(__doc__, everything)
+        run_parts(__doc__, everything, growth)
